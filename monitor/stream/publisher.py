@@ -44,7 +44,8 @@ class Publisher:
         self._cluster = Cluster(connection)
         self._producer = Producer(connection.librdkafka_settings() | _SETTINGS | {"on_delivery": self._note_failure})
         self._topics: dict[str, Topic] = {}
-        self._declaring = Lock()
+        self._begun: set[tuple[str, int | str]] = set()
+        self._declaring, self._sending = Lock(), Lock()
         self._failure: KafkaError | None = None
 
     def __enter__(self) -> Self:
@@ -121,6 +122,19 @@ class Publisher:
             return self._topics[name]
 
     def _produce(self, topic: str, value: bytes | None, key: str, **options: Any) -> None:
+        """Send the first message of each route alone.
+
+        A broker takes a producer's first batch whatever its number (KAFKA-15591). If it refuses one and then takes the
+        next, as just after a topic is created or a leader moves, librdkafka reports both as delivered.
+        """
+        route = topic, options.get("partition", key)
+        with self._sending:
+            self._enqueue(topic, value, key, options)
+            if route not in self._begun:
+                self.flush()
+                self._begun.add(route)
+
+    def _enqueue(self, topic: str, value: bytes | None, key: str, options: dict[str, Any]) -> None:
         while True:
             try:
                 self._producer.produce(topic, value, key.encode(), **options)
