@@ -8,8 +8,9 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import RollingCovariance, whitener
 from monitor.water.anchor import Anchor
+from monitor.water.missing import without_missing
 from monitor.water.survey import inverse_root, mean_pushes, outlier_weights
-from monitor.water.twin import Residuals, by_anchor, without_missing
+from monitor.water.twin import Residuals, by_anchor
 
 # The noise model counts as this many slots for each channel, against the rolling sample covariance.
 MODEL_WEIGHT = 10

@@ -31,8 +31,8 @@ PRIOR_SAMPLES = 2.0
 LEARNING_ROUNDS = 8
 
 BROAD_CAUSES = 4
-PIPES, SCALE = 3, 4
-"""Places among the variances."""
+PIPES = 3
+"""The place of the pipes' head losses among the variances."""
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from monitor.core.clock import DAY
 from monitor.water.anchor import Amendment, Anchor, Baseline
 from monitor.water.atlas import Atlas, Chart
 from monitor.water.instruments import Instruments
+from monitor.water.missing import without_missing
 from monitor.water.noise import Scatter
 from monitor.water.precision import single
 from monitor.water.routine import TIERS, Routine, hour_of, wall_seconds
 from monitor.water.slots import Slots
-from monitor.water.twin import Expectation, Recent, Residuals, Twin, by_anchor, without_missing
+from monitor.water.twin import Expectation, Recent, Residuals, Twin, by_anchor
 
 # Slots are pooled by tier and by mode into about this many rows, which sets the cost of calibration.
 MOST_ROWS = 900

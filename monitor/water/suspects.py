@@ -6,7 +6,8 @@ from monitor.core.clock import DAY, Micros
 from monitor.water.anchor import Anchor
 from monitor.water.kalman import Filter, FilterState
 from monitor.water.ledger import Ledger, Suspect
-from monitor.water.twin import Residuals, by_anchor, without_missing
+from monitor.water.missing import without_missing
+from monitor.water.twin import Residuals, by_anchor
 
 # An error matters from this many m, or this share of the network's demand, if it lasts this long.
 MATERIAL_M = 0.1

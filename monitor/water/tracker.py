@@ -15,6 +15,7 @@ from monitor.water.instruments import Instruments
 from monitor.water.judge import Judge
 from monitor.water.kalman import Filter, FilterState
 from monitor.water.ledger import Blockage, Leak, Ledger, Suspect
+from monitor.water.missing import without_missing
 from monitor.water.priors import FARTHEST, MOST_LEAKAGE
 from monitor.water.review import LeakReview
 from monitor.water.routine import HOURS, TIERS, hour_of, wall_seconds
@@ -22,7 +23,7 @@ from monitor.water.screen import LEAST_SLOTS, Screen
 from monitor.water.slots import Slots
 from monitor.water.suspects import SuspectReview
 from monitor.water.ticks import CONTEXT
-from monitor.water.twin import Expectation, Recent, Residuals, by_anchor, without_missing
+from monitor.water.twin import Expectation, Recent, Residuals, by_anchor
 from monitor.water.upkeep import Epoch, Lessons, Upkeep
 
 # The rolling covariance and the hourly routine forget in this time.

@@ -13,6 +13,7 @@ from monitor.core.clock import HOUR, Micros
 from monitor.water.anchor import UNKNOWN_HEAD_M, Amendment, Anchor
 from monitor.water.atlas import Atlas
 from monitor.water.instruments import Instruments
+from monitor.water.missing import DOUBTFUL_MISFIT, fit_slots
 from monitor.water.network import LinkKind
 from monitor.water.precision import single
 from monitor.water.slots import Slots, latest_rows
@@ -33,8 +34,6 @@ MOST_FITS = 4
 # The second-order prediction is made again if the scale then moves by more than this share, or a head by this.
 EXACT_SHARE = 0.03
 EXACT_M = 0.03
-# Other states of the switches are tried when the misfit is this many times that of noise.
-DOUBTFUL_MISFIT = 2.5
 # Where few anchors fit in memory and there are many switches, only their usual states are tried.
 ROOMY_ATLAS = 100
 FEW_SWITCHES = 3
@@ -187,7 +186,7 @@ class Twin:
         misses, scales = readout.values[rows] - modelled[rows, :metered], guess.scales[rows]
         # The whitener is triangular, so its first rows leave out the tanks' inflows.
         whitener = anchor.whitener[:metered, :metered]
-        steps, heads, _ = _fit(anchor, whitener, misses, per_scale[rows], readout.missing[rows], EXACT_SHARE)
+        steps, heads, _ = fit_slots(anchor, whitener, misses, per_scale[rows], readout.missing[rows], EXACT_SHARE)
         steps = np.maximum(np.minimum(steps, scales / 2), -scales / 2)
         guess.scales[rows] += steps
         guess.inputs[rows, : instruments.patterns] = readout.multipliers[rows] * guess.scales[rows, None]
@@ -245,7 +244,7 @@ class Twin:
                 anchor, rows = self.atlas.anchors[number], active[found]
                 misses = measured[rows] - anchor.estimate(inputs[rows], readout.amendment)[:, :metered]
                 per_scale = multipliers[rows] @ anchor.outputs_per_input[:patterns]
-                steps, heads, misfits[rows] = _fit(
+                steps, heads, misfits[rows] = fit_slots(
                     anchor, anchor.rough_whitener, misses, per_scale, missing[rows], SCALE_SPREAD
                 )
                 scales[rows] += steps
@@ -310,53 +309,6 @@ class Twin:
 def by_anchor(numbers: Ints) -> list[tuple[int, Ints]]:
     """List each anchor that is used, with its rows."""
     return [(number, (numbers == number).nonzero()[0]) for number in sorted(set(numbers.tolist()) - {-1})]
-
-
-def without_missing(anchor: Anchor, missing: Mask, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Take from each slot's vectors (slots, count, channels) what its missing values leave open, by a matrix M.
-
-    Also return Σ weight·M, which is the covariance of the weighted sum of such residuals.
-    """
-    shares = weights.sum() * np.eye(vectors.shape[2])
-    if not missing.any():
-        return vectors, shares
-    _, directions = _unknown_directions(anchor.white_unknowns, missing)
-    solved = np.linalg.solve(directions @ directions.mT + np.eye(directions.shape[1]), directions)
-    flat = (-1, vectors.shape[2])
-    shares -= (directions * weights[:, None, None]).reshape(flat).T @ solved.reshape(flat)
-    return vectors - vectors @ directions.mT @ solved, shares
-
-
-def _fit(
-    anchor: Anchor, whitener: Floats, misses: Floats, per_scale: Floats, missing: Mask, spread: float
-) -> tuple[Floats, Floats | None, Floats]:
-    """Explain the metered channels' misses by the scale of demand, which may be `spread` off, and by what is missing.
-
-    Return the steps of the scale, those of the stores' heads in deviations if any is missing, and the χ² left.
-    """
-    metered, heads = len(whitener), None
-    white = np.where(missing[:, :metered] | anchor.blind[:metered], 0, misses) @ whitener.T
-    design = (per_scale[:, :metered] @ whitener.T)[:, None]
-    if missing.any():
-        places, directions = _unknown_directions(whitener @ anchor.unknowns[:metered], missing)
-        design = np.concatenate([design, directions], axis=1)
-        steps = np.linalg.solve(design @ design.mT + np.eye(design.shape[1]), design @ white[..., None])[..., 0]
-        unknowns = np.zeros(missing.shape)
-        unknowns[np.arange(len(places))[:, None], places] = steps[:, 1:]
-        heads = unknowns[:, len(anchor.blind) :]
-    else:
-        steps = (design @ white[..., None])[..., 0] / ((design**2).sum(axis=2) + 1)
-    misfits = ((white - (steps[:, None] @ design)[:, 0]) ** 2).sum(axis=1)
-    # A slot that fits badly, as with a broken sensor, says that much less about the scale.
-    information = (design[:, 0] ** 2).sum(axis=1) * spread**2
-    trust = (information + 1) / (information + np.maximum(misfits / (DOUBTFUL_MISFIT * metered), 1))
-    return steps[:, 0] * trust, heads, misfits
-
-
-def _unknown_directions(unknowns: Floats, missing: Mask) -> tuple[Ints, Floats]:
-    """Gather each slot's missing columns as (slots, most missing, channels), padded with zeros, and their places."""
-    places = np.argsort(~missing, axis=1, kind="stable")[:, : missing.sum(axis=1).max()]
-    return places, unknowns.T[places] * missing[np.arange(len(places))[:, None], places][..., None]
 
 
 def _held(values: Floats, earlier: Floats | Mask) -> Floats:
