@@ -9,11 +9,12 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.common import SHARED
 from monitor.core.layout import drawn
+from monitor.core.serving import serving
 from monitor.model.domains import domain_named
 from monitor.model.fitting import survey
 from monitor.web.board import Board
 from monitor.web.drawing import drawing
-from monitor.web.server import console_app, serving
+from monitor.web.server import console_app
 
 # Reading a pixel back makes the browser finish the drawing.
 MEASURE = """() => {

@@ -10,13 +10,22 @@ from monitor.core.errors import InputError
 
 if TYPE_CHECKING:
     from monitor.core.events import Event
-    from monitor.model import Model, fit, load, place
+    from monitor.model.fitting import fit, place
+    from monitor.model.model import Model, load
 
 __all__ = ["Event", "InputError", "Model", "fit", "load", "place"]
+
+_HOMES = {
+    "Event": "core.events",
+    "Model": "model.model",
+    "load": "model.model",
+    "fit": "model.fitting",
+    "place": "model.fitting",
+}
 
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, so that `mainsight --help` doesn't wait for NumPy and pandas.
-    if name in __all__:
-        return getattr(import_module("monitor.core.events" if name == "Event" else "monitor.model"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"monitor.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

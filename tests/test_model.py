@@ -9,6 +9,7 @@ import pytest
 import monitor
 from monitor import InputError
 from monitor.core.packing import unpack
+from simulators.simulation import readings_frame
 from tests import cases
 
 pytestmark = pytest.mark.xdist_group("cases")
@@ -37,6 +38,20 @@ def test_saving_again_replaces_the_model_and_leaves_other_files(folder):
     assert sorted(file.suffix for file in folder.iterdir()) == [".json", ".msgpack", ".txt"]
 
 
+def test_saving_follows_no_link_that_was_left_in_the_folder(folder, tmp_path):
+    (tmp_path / "precious").write_text("mine")
+    (folder / "model.draft").symlink_to(tmp_path / "precious")
+    cases.case("power").model.save(folder)
+    assert (tmp_path / "precious").read_text() == "mine"
+
+
+def test_angles_in_radians_are_refused_by_a_model_in_degrees(folder):
+    case = cases.case("power")
+    frame = readings_frame(case.readings, case.model.site).set_index("time")
+    with pytest.raises(InputError, match="usual in rad"):
+        monitor.load(folder).replay(np.radians(frame))
+
+
 def test_a_foreign_model_json_is_not_overwritten(tmp_path):
     (tmp_path / "model.json").write_text('{"layers": 3}')
     with pytest.raises(InputError, match="would be overwritten"):
@@ -50,6 +65,8 @@ def test_a_foreign_model_json_is_not_overwritten(tmp_path):
         (lambda manifest: manifest.update(sha256="../../x"), "not a digest"),
         (lambda manifest: manifest["site"].update(sensors=7), "damaged"),
         (lambda manifest: manifest["site"]["sensors"].pop(), "does not match"),
+        (lambda manifest: manifest["site"].update(name="../../x"), "printable characters"),
+        (lambda manifest: manifest["site"].update(timezone="../../x"), "time zone"),
     ],
 )
 def test_an_altered_manifest_is_refused(folder, change, cause):

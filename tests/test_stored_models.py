@@ -20,6 +20,13 @@ FAULTS = {
     "water-paper": ("leak", None, None),
     "power": ("outage", "20-45", "70-80"),
 }
+# A checkpoint is resumed only under the fingerprint that it was taken with.
+FINGERPRINTS = {
+    "water-full": "f1c479a7b940223a5882c6eeb0fe6d52",
+    "water-likelihood": "4c44590a60d4b7a6d8d76da66dd9a9f8",
+    "water-paper": "c00a8c4001caa18e9b70f3aea06179c5",
+    "power": "dc57baedfd45030a5f64bad770fc624a",
+}
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +63,7 @@ def test_a_first_release_model_opens_whole_and_finds_its_faults(stored, name):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_first_release_snapshot_goes_on_with_its_open_anomaly(stored, name):
     model, (kind, _, second) = monitor.load(stored / name), FAULTS[name]
+    assert model.fingerprint == FINGERPRINTS[name]
     detector = model.detector()
     detector.restore((stored / f"{name}.snapshot").read_bytes())
     (opened,) = detector.status().anomalies

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-import monitor
+from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.modelling import ModelFolder
-from monitor.cli.options import parse_seconds
+from monitor.cli.options import check_writable, parse_seconds
 from monitor.cli.output import printable
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
@@ -58,6 +57,7 @@ def c37118(
     from monitor.c37118.channels import read_channels
     from monitor.c37118.quality import CLOCK_ERROR
     from monitor.c37118.sources import parse_sources
+    from monitor.model.store import read_site
     from monitor.stream.logs import configure_logs
     from monitor.stream.publisher import Publisher
 
@@ -65,7 +65,7 @@ def c37118(
         raise InputError("--clock-error must be 0 or more")
     limit = CLOCK_ERROR if clock_error is None else clock_error / 1e6
     parsed, seconds = parse_sources(sources), duration and parse_seconds(duration)
-    site = monitor.load(model).site
+    site = read_site(model)
     wishes = read_channels(channels, site) if channels else None
 
     async def run(relay: Bridge) -> None:
@@ -96,6 +96,7 @@ def list_channels(
     from monitor.c37118.survey import survey
     from monitor.core.files.writing import write_rows
 
+    check_writable(out, suffix=".csv")
     if out and out.exists():
         raise InputError(f"{out} exists, and may hold sensors that were filled in; name a new file")
     rows = asyncio.run(survey(parse_sources(sources), parse_seconds(wait)))

@@ -1,12 +1,11 @@
 """The `control` command, with which operators answer the monitor."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import monitor
+from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
 from monitor.cli.options import parse_moment, parse_time
 from monitor.cli.output import clock_face, printable
@@ -23,7 +22,7 @@ class Action(StrEnum):
 
 @connected
 def control(
-    model: Annotated[Path, typer.Argument(help="A folder that `fit` made.")],
+    model: ModelFolder,
     action: Annotated[Action, typer.Argument(case_sensitive=False)],
     connection: Connection,
     anomaly: Annotated[
@@ -36,10 +35,11 @@ def control(
     note: Annotated[str, typer.Option(help="What the planned work is.")] = "",
 ) -> None:
     """Acknowledge an anomaly, confirm its repair, or announce planned work or switching."""
+    from monitor.model.store import read_site
     from monitor.stream.control import find_subject
     from monitor.stream.publisher import Publisher
 
-    site = monitor.load(model).site
+    site = read_site(model)
     command: Command
     if action == Action.PLANNED_WORK:
         if until is None or anomaly is not None:

@@ -11,7 +11,6 @@ from monitor.cli.options import check_writable
 from monitor.cli.output import print_report, printable
 
 NetworkFile = Annotated[Path, typer.Argument(help="EPANET .inp, MATPOWER .m or pandapower .json.")]
-ModelFolder = Annotated[Path, typer.Argument(help="A folder that `fit` made.")]
 
 
 def fit(
@@ -61,7 +60,7 @@ def place(
     """Advise where to put sensors, and say what the network would then show."""
     from monitor.core.files.writing import write_rows, write_sensors
 
-    check_writable(out, coverage)
+    check_writable(out, coverage, suffix=".csv", inputs=[network, sensors])
     placement = monitor.place(network, count, sensors=sensors)
     typer.echo(f"Add {len(placement.added)} sensors to the {len(placement.existing)} that exist:")
     for sensor in placement.added:

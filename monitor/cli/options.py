@@ -3,6 +3,7 @@
 import re
 import signal
 import threading
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -17,11 +18,12 @@ def parse_seconds(text: str) -> float:
 
     try:
         spelled = f"{text}s" if re.fullmatch(r"[\d.]+", text) else re.sub(r"d\b|d(?=\d)", "D", text.lower())
-        seconds = pd.Timedelta(spelled).value / 1e9
+        # pandas would read 1,5h as 15 hours, and the time of day 14:00:00 as 14 hours.
+        seconds = -1.0 if re.search(r"[,:]|\d \d", text) else pd.Timedelta(spelled).value / 1e9
     except (ValueError, OverflowError):
         seconds = -1.0
     if seconds < 0:
-        raise InputError(f"{text!r} is not a duration such as 90s, 15min, 6h or 2d")
+        raise InputError(f"{text!r} is not a duration such as 90s, 15min, 1.5h or 2d")
     return seconds
 
 
@@ -45,13 +47,19 @@ def parse_moment(text: str, origin: Micros, timezone: str = "UTC") -> Micros:
     return parse_time(text, timezone) if absolute else origin + parse_duration(text)
 
 
-def check_writable(*paths: Path | None) -> None:
-    """Refuse a file that can't be written before the work that it would hold is done."""
+def check_writable(*paths: Path | None, suffix: str = "", inputs: Iterable[Path | None] = ()) -> None:
+    """Refuse a file that can't be written, or that the command needs for something else, before the work is done."""
+    taken = {path.resolve() for path in filter(None, inputs)}
     for path in filter(None, paths):
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(
-                f"can't write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}"
-            )
+        causes = {
+            "it is a folder": path.is_dir(),
+            "its folder does not exist": not path.parent.is_dir(),
+            "this command is given it twice, and what it holds would be lost": path.resolve() in taken,
+            f"its name must end in {suffix}": suffix and path.suffix.lower() not in (suffix, ".txt", ""),
+        }
+        if cause := next((cause for cause, holds in causes.items() if holds), None):
+            raise InputError(f"can't write {path}: {cause}")
+        taken.add(path.resolve())
 
 
 def stop_on_signal() -> threading.Event:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import monitor
+from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.modelling import ModelFolder
 from monitor.cli.options import check_writable, parse_duration, parse_time
 from monitor.cli.output import print_events
 from monitor.core.errors import InputError
@@ -50,7 +50,7 @@ def replay(
         raise InputError("--since and --until choose readings from a broker, and don't apply to files")
     if truth and not report:
         raise InputError("--truth is for the report; give --report HTML too")
-    check_writable(report)
+    check_writable(report, inputs=[truth, *(readings or ())])
     loaded, patience = monitor.load(model), parse_duration(wait) if wait else None
     rejected: Counter[Reason] = Counter()
 

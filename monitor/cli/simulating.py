@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import monitor
+from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.modelling import ModelFolder
 from monitor.cli.options import check_writable, stop_on_signal
 from monitor.cli.output import printable
 from monitor.core.errors import InputError
@@ -67,7 +67,7 @@ def simulate(
         raise InputError("give --out READINGS or --broker HOST:PORT")
     if speed is not None and (out or not speed > 0):
         raise InputError("--speed is a number above zero, and paces what is sent to a broker")
-    check_writable(truth)
+    check_writable(truth, inputs=[out])
     loaded = monitor.load(model)
     faults = {
         "leak": leak,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 import monitor
+from monitor.cli.arguments import Host, ModelFolder, ModelFolders
 from monitor.cli.connection import connected
 from monitor.cli.options import parse_duration, parse_seconds, parse_time, stop_on_signal
 from monitor.cli.output import print_events, printable
@@ -23,14 +24,14 @@ class LogLevel(StrEnum):
 
 @connected
 def run(
-    models: Annotated[list[Path], typer.Argument(envvar="MAINSIGHT_MODELS", help="Folders that `fit` made.")],
+    models: ModelFolders,
     connection: Connection,
     state: Annotated[
         str | None,
         typer.Option(metavar="URL", help="A folder or object store for checkpoints. Default: the user's state folder."),
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="For /metrics, /healthz and /readyz.")] = 6066,
-    host: Annotated[str, typer.Option(help="The address that the port is on.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     group: Annotated[
         str | None, typer.Option(help="The consumer group. Default: one for each set of networks.")
     ] = None,
@@ -64,7 +65,7 @@ def run(
 
 @connected
 def publish(
-    model: Annotated[Path, typer.Argument(help="A folder that `fit` made.")],
+    model: ModelFolder,
     readings: Annotated[list[Path], typer.Argument(help="CSV, Parquet or Excel files, or a recording.")],
     connection: Connection,
     speed: Annotated[
@@ -72,9 +73,10 @@ def publish(
     ] = None,
 ) -> None:
     """Send the readings of files, or the messages of a recording, to a network's topic."""
+    from monitor.model.store import read_site
     from monitor.stream.publishing import publish_files
 
-    site = monitor.load(model).site
+    site = read_site(model)
     sent = publish_files(connection, site, readings, speed)
     typer.echo(printable(f"Sent {sent} of {site.name} to {connection.readings_topic(site.domain)}"), err=True)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import monitor
+from monitor.cli.arguments import Host, ModelFolders
 from monitor.cli.connection import connected
 from monitor.cli.options import check_writable, stop_on_signal
 from monitor.cli.output import print_events, printable
@@ -16,8 +17,6 @@ from monitor.stream.connection import Connection
 if TYPE_CHECKING:
     from monitor.core.events import Event
 
-ModelFolders = Annotated[list[Path], typer.Argument(envvar="MAINSIGHT_MODELS", help="Folders that `fit` made.")]
-Host = Annotated[str, typer.Option(help="The address that the port is on.")]
 EventsFile = Annotated[
     Path | None,
     typer.Option("--events", metavar="FILE", help="In place of --broker: what `replay` printed, or a recording."),
@@ -39,10 +38,11 @@ def console(
     ] = None,
 ) -> None:
     """Serve the live page, which shows the events of all workers on maps."""
+    from monitor.core.serving import serving
     from monitor.web.board import Board
     from monitor.web.drawing import drawing
     from monitor.web.following import follow
-    from monitor.web.server import console_app, is_loopback, serving
+    from monitor.web.server import console_app, is_loopback
 
     stop, board = stop_on_signal(), Board()
     drawings = [drawing(model.site, model.assets()) for model in _load_all(models)]
@@ -68,7 +68,8 @@ def incidents(
     connection: Connection | None = None,
 ) -> None:
     """Raise incidents across networks, such as a pump that loses its supply, on the events topic."""
-    from monitor.incidents.agent import run_agent, serve_metrics
+    from monitor.core.serving import serving
+    from monitor.incidents.agent import metrics_app, run_agent
     from monitor.incidents.inputs import build_correlator
     from monitor.stream.logs import configure_logs
 
@@ -78,8 +79,8 @@ def incidents(
     if events or not connection:
         print_events(incident for event in _events(events, None) for incident in correlator.take(event))
         return
-    serve_metrics(correlator, host, port)
-    run_agent(correlator, connection, stop_on_signal())
+    with serving(metrics_app(correlator), host, port):
+        run_agent(correlator, connection, stop_on_signal())
 
 
 @connected
@@ -95,7 +96,7 @@ def export(
     """Write events as CSV, or their anomalies as GeoJSON for a GIS."""
     from monitor.web.export import write_csv, write_geojson
 
-    check_writable(out)
+    check_writable(out, inputs=[events])
     if out.suffix.lower() == ".csv":
         written = f"{write_csv(out, _events(events, connection))} events"
     elif out.suffix.lower() != ".geojson":

@@ -51,6 +51,10 @@ class Domain(ABC, Generic[Network, Parameters]):
     def fit(self, network: Network, site: Site, history: Readings) -> Parameters:
         """Learn from a history in inside units, which may be empty. The same input gives the same result."""
 
+    def expected(self, network: Network, site: Site) -> Readings:
+        """Give a few frames, in inside units, as the network file alone has them."""
+        return Readings.empty(len(site.sensors))
+
     @abstractmethod
     def report(self, network: Network, site: Site, parameters: Parameters) -> dict[str, Any]:
         """Say what the fit found, as JSON values under names that an engineer can read."""

@@ -24,7 +24,7 @@ def pack(value: object) -> bytes:
 def unpack(packed: bytes, expected: type[T]) -> T:
     try:
         return msgspec.msgpack.decode(packed, type=expected, ext_hook=_decode_array)
-    except (msgspec.DecodeError, ValueError, EOFError, MemoryError) as error:
+    except (msgspec.DecodeError, ValueError, EOFError, MemoryError, RecursionError) as error:
         raise InputError(f"stored {expected.__name__} is damaged: {error}") from error
 
 

@@ -1,7 +1,7 @@
 """Sensors, and the site that they belong to."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import numpy as np
@@ -49,6 +49,8 @@ class Site:
     timezone: str
     method: str
     sensors: tuple[Sensor, ...]
+    usual_sizes: tuple[float, ...] = field(default=(), compare=False)
+    """Of each sensor's values when the model was fitted, by which a later file in another unit is told."""
 
     @property
     def source(self) -> str:

@@ -16,16 +16,20 @@ _INSIDE_UNITS = {
 # Letter case is not to be trusted in an export, and SI prefixes depend on it, so spellings are listed.
 _SPELLINGS = {
     "m": "m|meter|meters|metre|metres",
-    "mH2O": "mh2o|mwc|mca|mce|mws",
+    "mH2O": "mh2o|mwc|mwg|mca|mce|mws|mhead",
+    "inH2O": "inh2o",
     "cm": "cm",
     "mm": "mm",
+    "inch": "in|inch|inches",
     "ft": "ft|foot|feet",
     "ftH2O": "fth2o",
     "psi": "psi|psig",
     "bar": "bar|barg|bars",
     "mbar": "mbar",
     "Pa": "pa",
-    "kPa": "kpa",
+    "hPa": "hpa",
+    "atm": "atm",
+    "kPa": "kpa|kpag",
     "MPa": "mpa",
     "kgf/cm**2": "kgf/cm2|kg/cm2",
     "m**3/hour": "m3/h|m3/hr|m3h|cmh",
@@ -34,6 +38,7 @@ _SPELLINGS = {
     "liter/second": "l/s|l/sec|lps",
     "liter/minute": "l/min|lpm",
     "liter/hour": "l/h|l/hr|lph",
+    "m**3/minute": "m3/min",
     "megaliter/day": "mld|ml/d|ml/day",
     "gallon/minute": "gpm|gal/min|usgpm",
     "megagallon/day": "mgd",
@@ -51,7 +56,7 @@ _EXAMPLES = {
     SensorKind.DEMAND: "m3/h, L/s, L/h or gpm",
     SensorKind.ANGLE: "deg or rad",
 }
-_PLAIN = str.maketrans("²³₂", "232", " ^*[]()")
+_PLAIN = str.maketrans("²³₂", "232", " .^*[]()")
 
 
 def make_sensor(name: str, kind: SensorKind, element: str, unit: str) -> Sensor:

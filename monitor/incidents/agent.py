@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from threading import Event as Signal
 
-from prometheus_client import CollectorRegistry, start_http_server
+from aiohttp import web
+from prometheus_client import CollectorRegistry
+from prometheus_client.aiohttp import make_aiohttp_handler
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.incidents.correlator import Correlator
 from monitor.stream.connection import Connection
@@ -33,13 +34,11 @@ def run_agent(correlator: Correlator, connection: Connection, stop: Signal) -> N
                 announce(correlator.take(event))
 
 
-def serve_metrics(correlator: Correlator, host: str, port: int) -> None:
-    registry = CollectorRegistry()
+def metrics_app(correlator: Correlator) -> web.Application:
+    registry, app = CollectorRegistry(), web.Application()
     registry.register(_IncidentMetrics(correlator))
-    try:
-        start_http_server(port, host, registry)
-    except OSError as error:
-        raise InputError(f"can't serve on {host}:{port}: {error.strerror}; choose another --port") from None
+    app.router.add_get("/metrics", make_aiohttp_handler(registry))
+    return app
 
 
 class _IncidentMetrics(Collector):

@@ -16,16 +16,16 @@ from monitor.core.errors import InputError
 from monitor.core.files.names import Names
 from monitor.core.files.readings_table import ReadingsSource, read_readings
 from monitor.core.files.sensor_table import default_sensors, read_sensors
+from monitor.core.files.sizes import sizes
 from monitor.core.files.tables import TableSource
 from monitor.core.files.text import existing_file
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.model.domains import domain_named, domain_of
 from monitor.model.model import Model
-from monitor.model.store import check_destination
+from monitor.model.store import check_destination, name_faults
 
 LARGEST_NETWORK_FILE = 256 << 20
-LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,11 @@ def fit(
     site, domain = found.site, domain_named(found.site.domain)
     past = Readings.empty(len(site.sensors)) if history is None else _history(history, site)
     with threadpool_limits(1):
-        model = Model.of(site, found.network, domain.fit(found.network, site, past))
+        parameters = domain.fit(found.network, site, past)
+        usual = sizes(past if len(past) else domain.expected(found.network, site), site)
+    model = Model.of(
+        replace(site, usual_sizes=tuple(float(f"{size:.3g}") for size in usual)), found.network, parameters
+    )
     if out is not None:
         model.save(out)
     return model
@@ -71,7 +75,7 @@ def survey(
     name = path.stem if name is None else name
     method = domain.methods[0] if method is None else method.lower()
     zone, faults = _zone(timezone)
-    faults += _name_faults(name)
+    faults += name_faults(name)
     if method not in domain.methods:
         faults.append(f"the method {method!r} is not one of {', '.join(domain.methods)} for {domain.name}")
     with _together(faults):
@@ -106,14 +110,6 @@ def _zone(typed: str) -> tuple[str, list[str]]:
     if zone := zones.find(typed):
         return zone, []
     return "UTC", [f"the time zone {typed!r} is not an IANA name such as Europe/Paris{zones.hint(typed)}"]
-
-
-def _name_faults(name: str) -> list[str]:
-    if 0 < len(name) <= LONGEST_NAME and name.isprintable() and "/" not in name and name == name.strip(" ."):
-        return []
-    return [
-        f"the name {name!r} must be 1 to {LONGEST_NAME} printable characters, with no '/' and no dot or space at an end"
-    ]
 
 
 @contextmanager

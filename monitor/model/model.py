@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from monitor.core.assets import Assets
 from monitor.core.detector import Detector
 from monitor.core.domain import Domain
 from monitor.core.events import Event
-from monitor.core.files.readings_table import ReadingsSource
 from monitor.core.packing import pack, unpack
 from monitor.core.sensors import Site
 from monitor.model.domains import domain_named
-from monitor.model.replaying import replay
 from monitor.model.store import read_model, write_model
+
+if TYPE_CHECKING:
+    from monitor.core.files.readings_table import ReadingsSource
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,15 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        return hashlib.sha256(pack(self.site) + self._packed()).hexdigest()[:32]
+        return _fingerprint(self.site, self._packed())
 
     def detector(self) -> Detector[Any]:
         return self.domain.detector(self.network, self.site, self.parameters)
 
-    def replay(self, readings: ReadingsSource) -> Iterator[Event]:
+    def replay(self, readings: "ReadingsSource") -> Iterator[Event]:
         """Yield the events that a worker would emit for tables or a recording, starting from the fitted state."""
+        from monitor.model.replaying import replay  # pandas, which a worker doesn't need
+
         return replay(self, readings)
 
     def report(self) -> dict[str, Any]:
@@ -80,9 +83,21 @@ class Model:
 
 
 def load(folder: str | os.PathLike[str]) -> Model:
-    return _unpacked(*read_model(Path(folder)))
+    site, packed = read_model(Path(folder))
+    model = _unpacked(site, packed)
+    # Packed again by a later release, with its new fields, the model would seem refitted to its own checkpoints.
+    vars(model)["fingerprint"] = _fingerprint(site, packed)
+    return model
 
 
 def _unpacked(site: Site, packed: bytes) -> Model:
     domain, data = domain_named(site.domain), unpack(packed, _Data)
     return Model(site, unpack(data.network, domain.network_type), unpack(data.parameters, domain.parameter_type))
+
+
+def _fingerprint(site: Site, packed: bytes) -> str:
+    digest = hashlib.sha256(
+        pack({name: getattr(site, name) for name in ("domain", "name", "timezone", "method", "sensors")})
+    )
+    digest.update(packed)
+    return digest.hexdigest()[:32]

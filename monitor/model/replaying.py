@@ -1,16 +1,14 @@
 """Files and DataFrames through a detector."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 
 from monitor.core.clock import Micros
 from monitor.core.detector import Monitored
-from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.files.readings_table import ReadingsSource, ReadingsTable, each_source
+from monitor.core.files.recordings import recording_among
 from monitor.core.progress import progress
-from monitor.stream.recording import is_recording
 from monitor.stream.rejections import Reason
 
 # Few enough that events appear and the progress bar moves while a long file is replayed.
@@ -23,13 +21,10 @@ def replay(
 ) -> Iterator[Event]:
     """`wait` and `rejected` are for recordings, whose messages are put in order as a worker would."""
     sources = each_source(readings)
-    paths = [os.fspath(source) for source in sources if isinstance(source, str | os.PathLike)]
-    if recordings := [path for path in paths if is_recording(path)]:
+    if recording := recording_among(sources):
         from monitor.stream.replay import replay_recording
 
-        if len(sources) > 1:
-            raise InputError(f"{recordings[0]} is a recording, and can't be replayed along with other files")
-        return replay_recording(model, recordings[0], wait, rejected)
+        return replay_recording(model, recording, wait, rejected)
     return _replay_table(model, ReadingsTable(sources, model.site))
 
 

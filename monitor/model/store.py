@@ -1,8 +1,10 @@
 """A model's folder: `model.json` describes it and names the data file, which holds the arrays."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -14,6 +16,7 @@ FORMAT = 1
 MANIFEST = "model.json"
 LARGEST_MANIFEST = 64 << 20
 LARGEST_DATA = 4 << 30
+LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,12 @@ def write_model(folder: Path, site: Site, data: bytes) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     data_file = _data_file(folder, manifest)
     for file, content in ((data_file, data), (folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))):
-        draft = file.with_suffix(".draft")
-        draft.write_bytes(content)
+        # A folder from someone else may hold a link in the draft's place.
+        (draft := file.with_suffix(".draft")).unlink(missing_ok=True)
+        with draft.open("xb") as written:
+            written.write(content)
+            written.flush()
+            os.fsync(written.fileno())
         draft.replace(file)
     for outdated in set(folder.glob("model-*.msgpack")) - {data_file}:
         outdated.unlink()
@@ -46,9 +53,22 @@ def check_destination(folder: Path) -> None:
         raise InputError(f"{folder} is a file; a model is saved as a folder")
     if (folder / MANIFEST).exists():
         try:
-            msgspec.json.decode((folder / MANIFEST).read_bytes(), type=_Versioned)
-        except msgspec.DecodeError:
+            content = existing_file(folder / MANIFEST, "model manifest", LARGEST_MANIFEST).read_bytes()
+            msgspec.json.decode(content, type=_Versioned)
+        except (msgspec.DecodeError, RecursionError):
             raise InputError(f"{folder / MANIFEST} is not a model's, and would be overwritten") from None
+
+
+def name_faults(name: str) -> list[str]:
+    if 0 < len(name) <= LONGEST_NAME and name.isprintable() and "/" not in name and name == name.strip(" ."):
+        return []
+    return [
+        f"the name {name!r} must be 1 to {LONGEST_NAME} printable characters, with no '/' and no dot or space at an end"
+    ]
+
+
+def read_site(folder: Path) -> Site:
+    return read_model(folder)[0]
 
 
 def read_model(folder: Path) -> tuple[Site, bytes]:
@@ -67,10 +87,20 @@ def read_model(folder: Path) -> tuple[Site, bytes]:
         raise InputError(f"{folder / MANIFEST} is damaged: {error}") from error
     if not manifest.sha256.isalnum():
         raise InputError(f"{folder / MANIFEST} is damaged: its sha256 is not a digest")
+    if faults := name_faults(manifest.site.name) + _zone_faults(manifest.site.timezone):
+        raise InputError(f"{folder / MANIFEST} is damaged", faults)
     data = existing_file(_data_file(folder, manifest), "model's data file", LARGEST_DATA).read_bytes()
     if _digest(manifest.site, data) != manifest.sha256:
         raise InputError(f"the model {folder} was damaged or edited: it does not match its digest; fit it again")
     return manifest.site, data
+
+
+def _zone_faults(zone: str) -> list[str]:
+    try:
+        ZoneInfo(zone)
+    except (ValueError, LookupError, OSError):
+        return [f"the time zone {zone!r} is not known on this machine"]
+    return []
 
 
 def _digest(site: Site, data: bytes) -> str:

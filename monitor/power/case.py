@@ -25,7 +25,6 @@ _USED = {
 WIDTHS = {"bus": VA + 1, "gen": PMAX + 1, "branch": BR_STATUS + 1}
 
 MOST_BUSES = 100_000
-MOST_FILE_BYTES = 200_000_000
 COUPLER_REACTANCE = 1e-5  # pu, for a branch that has no impedance
 RATING_PER_MW = 1.2  # a machine's MVA over the most MW that it gives
 PLACEHOLDER_LIMIT = 9000.0  # MW: files write 9999 and the like for "no limit"

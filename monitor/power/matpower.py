@@ -16,6 +16,7 @@ from matpowercaseframes.constants import COLUMNS
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
+from monitor.core.files.text import encoding_of
 from monitor.power.case import BUS_I, PD, QD, WIDTHS, Case
 
 _DC_WIDTH = COLUMNS["dcline"].index("QT") + 1
@@ -43,15 +44,16 @@ _CONSTANTS = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan, "nan": n
 
 
 def read_matpower(path: Path) -> Case:
-    # Only comments and names hold anything but ASCII, and neither is used.
     program = _Program()
-    program.run(path.read_text(encoding="utf-8-sig", errors="replace"))
+    program.run(path.read_text(encoding_of(path.read_bytes(), path), errors="replace"))
     values = program.values
     faults = program.faults + [f"mpc.{name} is missing" for name in ("baseMVA", *WIDTHS) if name not in program.seen]
     if faults:
         raise InputError(f"{path.name} is not a usable MATPOWER case", faults)
     bus = values["mpc.bus"]
     for start, end, status, sent, received, *reactive in values.get("mpc.dcline", np.empty((0, 0)))[:, :_DC_WIDTH]:
+        if strays := [number for number in (start, end) if number not in bus[:, BUS_I]]:
+            raise InputError(f"{path.name} has a dcline at bus {strays[0]:.15g}, and no such bus")
         if status > 0:
             bus[np.ix_(bus[:, BUS_I] == start, [PD, QD])] += sent, -reactive[0]
             bus[np.ix_(bus[:, BUS_I] == end, [PD, QD])] -= received, reactive[1]

@@ -2,14 +2,11 @@
 
 from pathlib import Path
 
-from monitor.core.errors import InputError
-from monitor.power.case import MOST_FILE_BYTES, build_grid
+from monitor.power.case import build_grid
 from monitor.power.grid import Grid
 
 
 def read_grid(path: Path) -> Grid:
-    if path.stat().st_size > MOST_FILE_BYTES:
-        raise InputError(f"{path.name} is larger than the limit of {MOST_FILE_BYTES // 10**6} MB")
     # Each reader's library takes up to seconds to import, which loading a model must not pay.
     if path.suffix.lower() == ".json":
         from monitor.power.pandapower_json import read_pandapower

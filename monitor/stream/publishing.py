@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from monitor.core.errors import InputError
 from monitor.core.files.readings_table import ReadingsTable
+from monitor.core.files.recordings import recording_among
 from monitor.core.progress import progress
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.publisher import Publisher
-from monitor.stream.recording import is_recording
 from monitor.stream.replay import messages_of_recording
 
 # Small enough that the progress bar moves while readings are paced.
@@ -18,10 +17,8 @@ FRAMES_PER_TICK = 1024
 
 def publish_files(connection: Connection, site: Site, paths: Sequence[Path], speed: float | None = None) -> str:
     """Send tables of readings or one recording, and say how much that was."""
-    if any(map(is_recording, paths)):
-        if len(paths) > 1:
-            raise InputError("publish a recording by itself")
-        messages = messages_of_recording(paths[0], site)
+    if recording := recording_among(paths):
+        messages = messages_of_recording(recording, site)
         with Publisher(connection) as publisher:
             return f"{publisher.repeat(site, progress(messages, 'publishing'), speed)} messages"
     table = ReadingsTable(list(paths), site)

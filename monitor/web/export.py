@@ -14,6 +14,11 @@ from monitor.core.files.writing import write_rows
 
 Point = tuple[float, float]
 
+_TITLES = (
+    *("time", "network", "kind", "stage", "subject", "onset", "located", "acknowledged", "summary"),
+    *("element", "probability", "other_candidates", "id"),
+)
+
 
 def write_csv(path: Path, events: Iterable[Event]) -> int:
     """Write one row an event, and return how many."""
@@ -28,7 +33,7 @@ def write_csv(path: Path, events: Iterable[Event]) -> int:
         | event.finding.measures
         for event in events
     ]
-    write_rows(path, rows)
+    write_rows(path, rows, _TITLES)
     return len(rows)
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from monitor.core.errors import InputError
 from monitor.core.events import Event
+from monitor.core.files.recordings import is_recording
 from monitor.core.files.text import encoding_of
-from monitor.stream.recording import is_recording, recorded_events
+from monitor.stream.recording import recorded_events
 from monitor.stream.wire import decode_event
 
 LONGEST_LINE = 1 << 20

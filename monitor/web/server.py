@@ -1,18 +1,14 @@
 """The live page's web server, which only ever reads."""
 
-import asyncio
 import gzip
 import ipaddress
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import msgspec
 from aiohttp import web
 
-from monitor.core.errors import InputError
 from monitor.web.board import Board
 
 STATIC = Path(__file__).with_name("static")
@@ -57,26 +53,6 @@ def console_app(board: Board, drawings: Sequence[dict[str, Any]], local_only: bo
     routes = {"/": page, "/api/networks": list_networks, "/api/state": state, "/healthz": health}
     app.add_routes([*(web.get(path, handler) for path, handler in routes.items()), web.static("/static", STATIC)])
     return app
-
-
-@contextmanager
-def serving(app: web.Application, host: str, port: int) -> Iterator[int]:
-    """Serve from a thread of its own, and give the port, which the system chooses if `port` is 0."""
-    loop, runner = asyncio.new_event_loop(), web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    thread = Thread(target=loop.run_forever, name="web", daemon=True)
-    thread.start()
-    try:
-        asyncio.run_coroutine_threadsafe(runner.setup(), loop).result()
-        try:
-            asyncio.run_coroutine_threadsafe(web.TCPSite(runner, host, port).start(), loop).result()
-        except OSError as error:
-            raise InputError(f"can't serve on {host}:{port}: {error.strerror}; choose another --port") from None
-        yield runner.addresses[0][1]
-    finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
 
 
 def is_loopback(host: str) -> bool:

@@ -1,5 +1,7 @@
 import gzip
 import io
+from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -81,7 +83,39 @@ FORMS = {
     .replace("T2", ",2")
     .replace("T0", ",0")
     .replace("T1", ",1"),
+    "day and month in the title": with_times("12/03/25 23:00", "13/03/25", "13/03/25 13:00").replace(
+        "time", "time (d/m/y)"
+    ),
+    "year first in the title": with_times("25/03/12 23:00", "25/03/13", "25/03/13 13:00").replace("time", "yy/mm/dd"),
+    "end of the day": with_times("2025-03-12 23:00", "2025-03-12 24:00:00", "2025-03-13 13:00"),
+    "offsets from GMT": with_times(*(f"Thu Mar 13 2025 {hour}:00:00 GMT+0100" for hour in ("00", "01", "14"))),
+    "offset in the title": with_times("2025-03-12 18:00", "2025-03-12 19:00", "2025-03-13 08:00").replace(
+        "time", '"Date Time, GMT-05:00"'
+    ),
+    "date and time apart in German": with_times("12.03.2025,23:00", "13.03.2025,00:00", "13.03.2025,13:00").replace(
+        "time", "Datum,Uhrzeit"
+    ),
+    "a C library's missing value": CLEAN.replace(",,", ",-1.#IND,"),
+    "a historian's state": CLEAN.replace(",,", ",[-11059] No Good Data,"),
+    "units under a description": CLEAN.replace("Süd\n", "Süd\n,Inlet,Hill\n,cm,-\n")
+    .replace("28.5", "2850")
+    .replace("0.125", "12.5"),
+    "quality of one sensor": CLEAN.replace("Süd", "Süd,P1_Quality").replace(",,34", ",0,34,Comm Fail"),
+    "quality after each value": (
+        "time,P1,Status,Süd,Status\n2025-03-12 23:00,28.5,Good,1033.25,Good\n2025-03-13 00:00,0,Bad,34,Good\n"
+        "2025-03-13 13:00,-0.125,Good,35,Good\n"
+    ),
+    "the same times for each sensor": "".join(
+        "{0},{1},{0},{2}\n".format(*row.split(",")) for row in CLEAN.splitlines()
+    ),
     "long": LONG,
+    "long with the unit in the title": LONG.replace("Value", "Value (cm)")
+    .replace(",35", ",3500")
+    .replace(",34", ",3400")
+    .replace("1033.25", "103325")
+    .replace("28.5", "2850")
+    .replace("0.125", "12.5"),
+    "long with another tag's words": LONG + "2025-03-13 13:00,mode,Pump 2 on duty\n",
     "long with units and quality": (
         "time,sensor,value,unit,quality\n2025-03-12 23:00,P1,2850,cm,Good\n2025-03-12 23:00,Süd,1033.25,,Good\n"
         "2025-03-13 00:00,P1,0,m,Bad\n2025-03-13 00:00,Süd,34,m,\n2025-03-13 13:00,P1,-0.125,m,Good\n"
@@ -107,6 +141,53 @@ def test_other_containers(saved, tmp_path):
         assert_is_the_clean_table(read(source))
 
 
+def test_the_sheets_of_a_workbook_merge_and_its_statistics_are_left_out(tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN.replace("Z", "")), parse_dates=["time"])
+    sheets = {
+        "Statistics": frame[["P1", "Süd"]].describe().reset_index(),
+        "12 March": frame[:1],
+        "Süd": frame[["time", "Süd"]],
+        "Historian": frame[1:].melt("time", "P1", var_name="Tag"),
+    }
+    with pd.ExcelWriter(tmp_path / "readings.xlsx") as workbook:
+        for title, sheet in sheets.items():
+            sheet.to_excel(workbook, sheet_name=title, index=False, startrow=1)
+    assert_is_the_clean_table(read(tmp_path / "readings.xlsx"))
+
+
+def test_a_compressed_export_with_a_title_and_a_name_in_capitals(saved):
+    export = "Export 13.03.2025\n\n" + FORMS["semicolons and decimal commas"]
+    assert_is_the_clean_table(read(saved(gzip.compress(export.encode("cp1252")), "EXPORT.CSV.GZ")))
+
+
+@pytest.mark.parametrize("heading", ["Timestamp (UTC)", "time_utc", "time,P1,Süd\nGMT"])
+def test_a_title_that_says_utc_outranks_the_models_zone(saved, heading):
+    text = CLEAN.replace("Z", "").replace("time,P1,Süd", heading if "," in heading else f"{heading},P1,Süd")
+    assert_is_the_clean_table(read(saved(text), pressure_site("P1", "Süd", timezone="Europe/Paris")))
+
+
+def test_a_late_value_tells_the_decimal_mark(saved, monkeypatch):
+    monkeypatch.setattr(tables, "SAMPLE_CELLS", 30)
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 128)
+    whole = "".join(f"{1_700_000_000 + second};P1;1\n" for second in range(100))
+    assert read(saved(f"time;tag;value\n{whole}1700000000;Süd;28,512\n")).values[0].tolist() == [1, 28.512]
+
+
+def test_the_hour_that_comes_twice_keeps_its_order_when_the_last_sensor_ended_early(saved):
+    rows = [f"2025-10-26 0{hour}:00,P1,{value}" for value, hour in enumerate((1, 2, 2, 3))]
+    path = saved("\n".join(["time,tag,value", *rows, "2025-10-26 00:00,Süd,1"]))
+    assert read(path, pressure_site("P1", "Süd", timezone="Europe/Paris")).values[1:, 0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("factor", "unit"), [(1.422, "psi"), (0.0981, "bar"), (9.81, "kPa"), (1, None), (0.5, None)])
+def test_pressures_in_another_unit_than_at_the_fit_are_refused(factor, unit):
+    site = replace(pressure_site("a", "b", "c", "broken"), usual_sizes=(30.0, 41.0, 55.0, 20.0))
+    frame = pd.DataFrame(factor * np.array([[29, 42, 54, 2]] * 3), pd.to_datetime(TIMES, unit="us"), site.names())
+    with pytest.raises(InputError, match=f"usual in {unit}") if unit else nullcontext():
+        assert len(read(frame, site)) == 3
+    assert len(read(frame.add_suffix(f" [{unit or 'm'}]"), site)) == 3
+
+
 def test_several_tables_merge_by_time_and_by_sensor():
     frame = pd.read_csv(io.StringIO(CLEAN))
     assert_is_the_clean_table(read([frame[:1], frame[1:]]))
@@ -130,6 +211,13 @@ FAULTY = {
     "the day could be the month": with_times("01/02/2025 10:00", "01/02/2025 11:00", "02/02/2025 10:00"),
     "row 3: 'yesterday'": with_times("2025-03-12 23:00", "yesterday", "2025-03-13 13:00"),
     "row 3: .*2025-03-13 00:00'": with_times("2025-03-12 23:00Z", "2025-03-13 00:00", "2025-03-13 13:00Z"),
+    "the day could be the year": with_times("25/03/12 23:00", "25/03/13 00:00", "25/03/13 13:00"),
+    "row 2: '12 Mar 2025 23:00 EST'": with_times(*(f"{day} Mar 2025 23:00 EST" for day in (12, 13, 14))),
+    "row 4: '13:00'": with_times("12 Mar 2025 23:00", "13 Mar 2025 00:00", "13:00"),
+    "column 3 has another time": "time,P1,time,Süd\n2025-03-01 10:00,1,2025-03-01 10:07,2\n",
+    "the columns change at row 5": CLEAN + "time,Süd,P1\n2025-03-14T00:00:00Z,35,28\n",
+    "the units change at row 5": CLEAN + ",bar,bar\n2025-03-14T00:00:00Z,3.5,2.8\n",
+    "'psia' is not a unit of pressure": CLEAN.replace("Süd\n", "Süd\n,m,psia\n"),
     "time elapsed": with_times(0, 1, 2),
     "decimals or thousands": 'time,P1,Süd\n2025-03-12,"1,033",34\n',
     "(?s)row 2, P1: '28.5.1'.*row 4, Süd: '35 m'": CLEAN.replace("28.5", "28.5.1").replace("35", "35 m"),

@@ -52,9 +52,9 @@ def test_without_a_table_every_node_has_a_sensor_in_the_files_unit():
 
 
 def test_a_written_table_holds_no_formula_and_reads_back(tmp_path):
-    write_sensors(tmp_path / "placed.csv", [make_sensor("P", PRESSURE, "=J2", "m")])
+    write_sensors(tmp_path / "placed.csv", [make_sensor("-P", PRESSURE, "=J2", "m")])
     assert ",'=J2," in (tmp_path / "placed.csv").read_text()
-    assert read_sensors(tmp_path / "placed.csv", CATALOGUE)[0].element == "=J2"
+    assert [(s.name, s.element) for s in read_sensors(tmp_path / "placed.csv", CATALOGUE)] == [("-P", "=J2")]
 
 
 @pytest.mark.parametrize(

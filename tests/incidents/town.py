@@ -54,6 +54,6 @@ class Story:
 
     def end(self, event):
         self.hour += 2
-        book = self.books[event.source.rpartition("/")[2]]
+        book = self.books[event.network]
         book.clear(self.hour * HOUR, event.subject, "repair")
         return book.take_events()[0]

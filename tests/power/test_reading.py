@@ -67,6 +67,10 @@ def test_matlab_spelling_changes_nothing(read, odd, retype):
     assert pack(read(retype(rig.ODD_CASE))) == pack(odd)
 
 
+def test_a_case_in_utf_16_is_the_same(read, odd):
+    assert pack(read(rig.ODD_CASE, encoding="utf-16")) == pack(odd)
+
+
 def test_arithmetic_after_the_tables_is_carried_out(read, odd):
     scaled = read(
         rig.ODD_CASE
@@ -125,11 +129,12 @@ def test_all_faults_are_listed(read):
         ("", "case.m", "mpc.bus is missing"),
         (rig.ODD_CASE[:700], "case.m", "no closing bracket"),
         (rig.ODD_CASE.replace(" 180 40", " 180000 40"), "case.m", "has no solution"),
+        (rig.ODD_CASE + "mpc.dcline = [30 7 1 10 9 0 0 1 1];", "case.m", "dcline at bus 7"),
         ("{", "case.json", "JSONDecodeError"),
         ("[1]", "case.json", "no bus table"),
         ("[" * 100_000, "case.json", "RecursionError"),
     ],
-    ids=["empty", "cut", "kW", "broken", "other", "nested"],
+    ids=["empty", "cut", "kW", "dcline", "broken", "other", "nested"],
 )
 def test_a_wrong_file_says_why(read, text, name, cause):
     with pytest.raises(InputError, match=cause):

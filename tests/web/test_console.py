@@ -9,9 +9,10 @@ from playwright.sync_api import expect
 from monitor import InputError
 from monitor.core.assets import Assets, Link, Node
 from monitor.core.sensors import Site
+from monitor.core.serving import serving
 from monitor.web.board import Board
 from monitor.web.drawing import drawing
-from monitor.web.server import console_app, serving
+from monitor.web.server import console_app
 from tests.incidents.town import GRID, TOWN, Story
 from tests.web.canvas import red_ink
 

@@ -6,8 +6,8 @@ import typer
 
 from monitor.cli.options import parse_time
 from monitor.core.files.writing import write_rows
-from monitor.model import Model, fit
-from monitor.model.fitting import survey
+from monitor.model.fitting import fit, survey
+from monitor.model.model import Model
 from simulators.demo_city import DEPENDENCIES, GRID, TOWN, valve_table
 from simulators.simulation import Simulation
 

@@ -23,6 +23,7 @@ from monitor.cli.demo.preparing import prepare_city
 from monitor.cli.options import parse_time
 from monitor.cli.output import clock_face, event_line
 from monitor.core.readings import Readings
+from monitor.core.serving import serving
 from monitor.incidents.agent import run_agent
 from monitor.incidents.inputs import build_correlator
 from monitor.stream.connection import Connection
@@ -31,7 +32,7 @@ from monitor.stream.publisher import Publisher
 from monitor.stream.reader import read_events
 from monitor.web.board import Board
 from monitor.web.drawing import drawing
-from monitor.web.server import console_app, serving
+from monitor.web.server import console_app
 from simulators.demo_city import GRID, TOWN
 from simulators.output import describe
 from simulators.simulation import Simulation

@@ -12,6 +12,8 @@ from monitor.core.errors import InputError
 _TIDY = str.maketrans("−–", "--", " \t\u00a0\u202f\u2009'’")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 _GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ".,"}
+# A spreadsheet's #N/A, a C library's 1.#QNAN, and a historian's numbered state such as "[-11059] No Good Data".
+_NO_NUMBER = re.compile(r"#|[-+]?1[.,]#|\[-?\d+\]")
 _PROOFS_ENOUGH = 100
 _OTHER = {".": ",", ",": "."}
 
@@ -52,7 +54,7 @@ def parse_numbers(cells: "pd.Series", decimal: str) -> tuple[Floats, Mask]:
 
 def _number(cell: object, decimal: str) -> float | None:
     text = str(cell).translate(_TIDY)
-    if text.startswith("#") or not any(map(str.isdigit, text)):
+    if _NO_NUMBER.match(text) or not any(map(str.isdigit, text)):
         return np.nan
     if isinstance(cell, str):
         whole, mark, fraction = text.partition(decimal)

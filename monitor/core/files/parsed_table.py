@@ -9,19 +9,22 @@ import pandas as pd
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.errors import InputError
 from monitor.core.files.columns import ColumnFinder, Columns, LongColumns
+from monitor.core.files.furniture import Furniture
 from monitor.core.files.merging import ENTRY, Entries
+from monitor.core.files.moments import Moments
 from monitor.core.files.numbers import parse_numbers
 from monitor.core.files.shelf import Shelf, Shelved
-from monitor.core.files.tables import Table, distinct_texts
+from monitor.core.files.tables import Table, distinct_texts, matching
 from monitor.core.files.times import TimeColumn
-from monitor.core.units import is_unit
 
 MOST_ROWS = 1_000_000_000
 MOST_FAULTS = 1000
 
-_LOOKS_TIMED = r"\s*\d|.*\d:\d\d"
-_SUMMARY = r"(?i)\s*(?:totals?|sum|average|avg|mean|min(?:imum)?|max(?:imum)?|count)\W*$"
-_BAD_QUALITY = r"(?i)\s*(?:bad|invalid)"
+_LOOKS_TIMED = r"^\d|\d:\d\d"
+_BAD_QUALITY = r"(?i)^(?:bad|invalid|error|fault)|fail|time ?out|not ?connected|no ?data"
+# In place of a long table's sensor, and the factors that leave a stranger's value unread.
+_STRANGER, _NAMELESS = -1, -2
+_UNUSED = {_STRANGER: np.nan, _NAMELESS: 1.0}
 
 
 class Block(NamedTuple):
@@ -35,26 +38,25 @@ class Block(NamedTuple):
 class ParsedTable:
     def __init__(self, table: Table, layout: Columns, finder: ColumnFinder, timezone: str, shelf: Shelf) -> None:
         self._table, self._layout, self._finder = table, layout, finder
-        self._wide = sorted(layout.wide, key=lambda column: column.sensor)
-        self._numeric = [layout.long.value] if layout.long else [column.position for column in self._wide]
-        self._factors = np.array([1.0] if layout.long else [column.factor for column in self._wide])
+        self._numeric = [column.position for column in layout.values]
+        self._wide = [column.sensor for column in layout.values if column.sensor is not None]
         self._decimal = table.decimal(self._numeric)
+        self._moments, self._furniture = Moments(table, layout), Furniture(table, layout.values)
         self._faults: list[str] = []
-        self.sensors = {column.sensor for column in self._wide}
+        self._begun = False
+        self.sensors = set(self._wide)
         self.strangers: set[str] = set()
         self.has_whole_frames = len(self._wide) == len(self.sensors) == finder.count
 
         time_column, values, row_sensors, rows = TimeColumn(table.name, shelf), [], [], 0
         for chunk in table.chunks(set(self._numeric)):
-            if not rows:
-                chunk = self._without_units_row(chunk)
             if (rows := rows + len(chunk)) > MOST_ROWS:
                 raise InputError(f"{table.name} has more than the limit of {MOST_ROWS:,} rows")
             moments, sensors, block = self._parse(chunk)
             if len(self._faults) >= MOST_FAULTS:
                 break
             if len(moments):
-                time_column.add(moments)
+                time_column.add(moments, self._moments.heading)
                 values.append(shelf.put(block))
                 row_sensors.append(shelf.put(sensors))
                 self.sensors.update(pd.unique(sensors).tolist())
@@ -68,53 +70,38 @@ class ParsedTable:
         for block in self.blocks:
             entries = np.empty((values := block.values()).shape, ENTRY)
             entries["time"], entries["value"] = block.times()[:, None], values
-            entries["sensor"] = block.row_sensors()[:, None] if self._layout.long else [c.sensor for c in self._wide]
+            entries["sensor"] = block.row_sensors()[:, None] if self._layout.long else self._wide
             yield entries.ravel()
 
-    def _without_units_row(self, chunk: pd.DataFrame) -> pd.DataFrame:
-        if chunk.empty or not self._wide or not isinstance(chunk.iat[0, self._wide[0].position], str):
-            return chunk
-        units = [str(chunk.iat[0, column.position]) for column in self._wide]
-        if not any(map(is_unit, units)):
-            return chunk
-        for place, (column, unit) in enumerate(zip(self._wide, units, strict=True)):
-            if is_unit(unit):
-                self._factors[place] = self._finder.factor(column.sensor, unit)
-        return chunk.iloc[1:]
-
     def _parse(self, chunk: pd.DataFrame) -> tuple["pd.Series", Ints, Floats]:
-        moments = self._moments(chunk)
-        timed = moments.notna()
-        if moments.dtype.kind == "O":
-            codes, texts = distinct_texts(moments)
-            timed &= texts.str.match(_LOOKS_TIMED).to_numpy(bool)[codes]
+        moments = self._moments.of(chunk)
+        timed = matching(moments, _LOOKS_TIMED) if moments.dtype.kind == "O" else moments.notna().to_numpy(bool)
         if not timed.all():
+            leading = 0 if self._begun else int(np.append(timed, True).argmax())
             labels = moments[~timed].astype(str)
-            title = " ".join(self._table.header[column] for column in self._layout.time)
-            furniture = labels.index[labels.str.match(_SUMMARY) | (labels == title)]
-            chunk, moments, timed = chunk.drop(furniture), moments.drop(furniture), timed.drop(furniture)
-        values = self._values(chunk)
-        # Empty rows and remarks have neither a time nor a value. A value without a time is reported with the times.
-        wanted = timed.to_numpy(bool, copy=True)
-        wanted[~wanted] = ~np.isnan(values[~wanted]).all(axis=1)
-        sensors = np.empty(0, np.int64)
+            self._moments.heading += "".join(f" {label}" for label in labels[:leading])
+            kept = ~chunk.index.isin(self._furniture.among(chunk[~timed], labels, self._moments.title, leading))
+            chunk, moments, timed = chunk[kept], moments[kept], timed[kept]
+        self._begun |= bool(timed.any())
+        self._moments.require_shared(chunk, timed)
         if self._layout.long:
-            sensors, values = self._long_rows(chunk, self._layout.long, values, wanted)
+            sensors, factors = self._long_rows(chunk, self._layout.long, timed)
+        else:
+            units = zip(self._wide, self._furniture.units, strict=True)
+            sensors, factors = np.empty(0, np.int64), np.array([[self._finder.factor(*pair) for pair in units]])
+        values = self._values(chunk, self._with_quality(chunk, factors))
+        # Empty rows and remarks have neither a time nor a value. A value without a time is reported with the times.
+        wanted = timed.copy()
+        wanted[~wanted] = ~np.isnan(values[~wanted]).all(axis=1)
+        if self._layout.long:
+            nameless = (sensors == _NAMELESS) & ~np.isnan(values[:, 0])
+            self._faults += [f"row {row}: the value has no sensor" for row in chunk.index[nameless][:MOST_FAULTS]]
             wanted &= sensors >= 0
             sensors = sensors[wanted]
         return (moments, sensors, values) if wanted.all() else (moments[wanted], sensors, values[wanted])
 
-    def _moments(self, chunk: pd.DataFrame) -> "pd.Series":
-        first, *rest = (chunk[column] for column in self._layout.time)
-        if not rest:
-            return first
-        clock = rest[0].astype(str)
-        dates = first.astype(str).str.replace(r"[T ]00:00:00$", "", regex=True)
-        # A `time` that holds the date too needs nothing from the `date` beside it.
-        joined = (dates + " " + clock).where(clock.str.match(r"\s*\d\d?:|(?i:time)"), rest[0])
-        return joined.where(rest[0].notna(), first)
-
-    def _values(self, chunk: pd.DataFrame) -> Floats:
+    def _values(self, chunk: pd.DataFrame, factors: Floats) -> Floats:
+        """Read the cells and multiply them by `factors`, which is NaN for those that don't matter."""
         # Columns that stand side by side can be taken without a copy.
         first, stop = min(self._numeric, default=0), max(self._numeric, default=0) + 1
         cells = chunk.iloc[:, first:stop] if self._numeric == list(range(first, stop)) else chunk[self._numeric]
@@ -124,25 +111,28 @@ class ParsedTable:
             values = np.empty(cells.shape, order="F")
             for place, column in enumerate(self._numeric):
                 values[:, place], unreadable = parse_numbers(chunk[column], self._decimal)
-                for row, cell in chunk[column][unreadable].head(MOST_FAULTS).items():
+                for row, cell in chunk[column][unreadable & ~np.isnan(factors[:, place])].head(MOST_FAULTS).items():
                     self._faults.append(f"row {row}, {self._table.header[column]}: {cell!r} is not a number")
-        return values if (self._factors == 1).all() else values * self._factors
+        return values if (factors == 1).all() else values * factors
 
-    def _long_rows(self, chunk: pd.DataFrame, long: LongColumns, values: Floats, wanted: Mask) -> tuple[Ints, Floats]:
-        """Return each row's sensor, or -1 for one that the model lacks, and its value in that sensor's unit."""
+    def _with_quality(self, chunk: pd.DataFrame, factors: Floats) -> Floats:
+        qualities = [column.quality for column in self._layout.values]
+        bad = {column: matching(chunk[column], _BAD_QUALITY) for column in qualities if column is not None}
+        if not bad:
+            return factors
+        good = np.zeros(len(chunk), bool)
+        return np.where(np.column_stack([good if at is None else bad[at] for at in qualities]), np.nan, factors)
+
+    def _long_rows(self, chunk: pd.DataFrame, long: LongColumns, timed: Mask) -> tuple[Ints, Floats]:
+        """Return each row's sensor, and the factor from the row's unit to that sensor's."""
         codes, names = distinct_texts(chunk[long.sensor])
-        known = [self._finder.sensor(name) for name in names]
-        nameless = np.array([not name for name in names], bool)[codes] & ~np.isnan(values[:, 0])
-        self._faults += [f"row {row}: the value has no sensor" for row in chunk.index[nameless][:MOST_FAULTS]]
-        self.strangers |= {names[code] for code in np.unique(codes[wanted]) if known[code] is None} - {""}
-        sensors = np.array([-1 if sensor is None else sensor for sensor in known], np.int64)[codes]
-        factors = np.ones(len(chunk))
-        if long.unit is not None:
-            unit_codes, units = distinct_texts(chunk[long.unit])
-            pair_of, pairs = pd.factorize(sensors * len(units) + unit_codes)
-            listed = (divmod(int(pair), len(units)) for pair in pairs)
-            factors = np.array([self._finder.factor(s, units[u]) if s >= 0 else 1.0 for s, u in listed])[pair_of]
-        if long.quality is not None:
-            quality_codes, qualities = distinct_texts(chunk[long.quality])
-            factors[qualities.str.match(_BAD_QUALITY).to_numpy(bool)[quality_codes]] = np.nan
-        return sensors, values * factors[:, None]
+        known = [self._finder.sensor(name) if name else _NAMELESS for name in names]
+        self.strangers |= {names[code] for code in pd.unique(codes[timed]) if known[code] is None}
+        sensors = np.array([_STRANGER if sensor is None else sensor for sensor in known], np.int64)[codes]
+        unit_codes, units = (0, pd.Series([""])) if long.unit is None else distinct_texts(chunk[long.unit])
+        pair_of, pairs = pd.factorize(sensors * len(units) + unit_codes)
+        factors = [
+            self._finder.factor(sensor, units[unit] or self._furniture.units[0]) if sensor >= 0 else _UNUSED[sensor]
+            for sensor, unit in (divmod(int(pair), len(units)) for pair in pairs)
+        ]
+        return sensors, np.array(factors, np.float64)[pair_of, None]

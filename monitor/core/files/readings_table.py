@@ -1,7 +1,7 @@
 """Readings from one table or several, checked in full before the first frame is given out."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
 
@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from monitor.core.errors import InputError
-from monitor.core.files.columns import ColumnFinder
+from monitor.core.files.columns import READINGS_SCORE, ColumnFinder
 from monitor.core.files.merging import merged
 from monitor.core.files.names import Names
 from monitor.core.files.parsed_table import ParsedTable
 from monitor.core.files.shelf import Shelf
-from monitor.core.files.tables import TableSource, open_table
+from monitor.core.files.sizes import check_units
+from monitor.core.files.tables import TableSource, open_tables
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 
@@ -42,17 +43,18 @@ class ReadingsTable:
         finder, sources = ColumnFinder(site), each_source(source)
         if not sources:
             raise InputError(f"the list of {role} is empty")
-        tables = [open_table(each, role, finder.expected_cells) for each in sources]
+        tables = [table for each in sources for table in open_tables(each, role, finder.expected_cells, READINGS_SCORE)]
         layouts = [finder.find(table.name, table.header) for table in tables]
         self._name = ", ".join(table.name for table in tables)
         if not any(layout.long for layout in layouts):
-            found = {column.sensor for layout in layouts for column in layout.wide}
-            self._require(found, [title for layout in layouts for title in layout.others])
+            found = {column.sensor for layout in layouts for column in layout.values}
+            pairs = zip(tables, layouts, strict=True)
+            self._require(found, [table.header[other].strip() for table, layout in pairs for other in layout.others])
 
         in_memory = all(isinstance(each, pd.DataFrame) for each in sources)
         shelf = Shelf(math.inf) if in_memory else Shelf()
         parts = [ParsedTable(*pair, finder, site.timezone, shelf) for pair in zip(tables, layouts, strict=True)]
-        # A long table has no row for a sensor that was down, so only a likely misspelling is a fault.
+        # A long table has no row for a sensor that was down. That is a fault only if it may be under another name.
         if strangers := sorted({name for part in parts for name in part.strangers}):
             self._require({sensor for part in parts for sensor in part.sensors}, strangers)
         self._batches = [(block.times, block.values) for part in parts for block in part.blocks]
@@ -60,6 +62,8 @@ class ReadingsTable:
             raise InputError(f"{self._name} has a header, but no readings of {site.name}'s sensors")
         if self._batches and not (all(part.has_whole_frames for part in parts) and self._rising()):
             self._merge(parts, shelf)
+        if site.usual_sizes and self._batches:
+            check_units(next(iter(self)), site, self._name)
         self.frames = sum(len(times()) for times, _ in self._batches)
 
     def __iter__(self) -> Iterator[Readings]:
@@ -84,7 +88,7 @@ class ReadingsTable:
                 )
             self._batches.append((shelf.put(batch.times), shelf.put(batch.values)))
 
-    def _require(self, found: set[int], strangers: list[str]) -> None:
+    def _require(self, found: Collection[int | None], strangers: list[str]) -> None:
         others = Names(strangers)
         absent = [name for position, name in enumerate(self._site.names()) if position not in found]
         if absent:

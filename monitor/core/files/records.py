@@ -6,7 +6,8 @@ import pandas as pd
 
 from monitor.core.errors import InputError
 from monitor.core.files.names import fold
-from monitor.core.files.tables import TableSource, open_table
+from monitor.core.files.tables import TableSource, open_tables
+from monitor.core.files.writing import from_text
 
 
 def read_records(
@@ -14,7 +15,9 @@ def read_records(
 ) -> tuple[str, list[tuple[object, list[str]]]]:
     """Return the table's name for messages, and each row's number with its cells in the order of `columns`."""
     titles = [fold(column) for column in columns]
-    table = open_table(source, role, lambda row: len({fold(cell) for cell in row} & set(titles)))
+    table, *rivals = open_tables(source, role, lambda row: len({fold(cell) for cell in row} & set(titles)), len(titles))
+    if rivals:
+        raise InputError(f"{table.name} and {rivals[0].name} could each be the {role}; keep only one")
     header = [fold(cell) for cell in table.header]
     counts = {column: header.count(title) for column, title in zip(columns, titles, strict=True)}
     faults = [f"no column named {column!r}" for column in columns if not counts[column] and column not in optional]
@@ -26,7 +29,7 @@ def read_records(
     records: list[tuple[object, list[str]]] = []
     for chunk in table.chunks(()):
         for row, *cells in chunk.reindex(columns=positions).itertuples():
-            texts = ["" if pd.isna(cell) else str(cell).strip() for cell in cells]
+            texts = ["" if pd.isna(cell) else from_text(str(cell).strip()) for cell in cells]
             remark = texts[0].startswith("#") and not any(texts[1:])
             if any(texts) and not remark and [fold(text) for text in texts[:2]] != titles[:2]:
                 records.append((row, texts))

@@ -5,16 +5,18 @@ import io
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from python_calamine import CalamineError
 
-from monitor.core.arrays import Ints
+from monitor.core.arrays import Ints, Mask
 from monitor.core.errors import InputError
 from monitor.core.files.numbers import decimal_mark
 from monitor.core.files.text import encoding_of, existing_file
@@ -31,10 +33,15 @@ LONGEST_LINE = HEADER_WITHIN_BYTES
 LARGEST_WORKBOOK = 128 << 20
 CHUNK_CELLS = 1 << 20
 SAMPLE_CELLS = 20_000
+FURNITURE_ROWS = 5
+"""The rows under a header that may hold units and descriptions."""
 
 _SEPARATORS = ",;\t| "
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TIME = r"\d:\d\d|^\d+[-/.]\d+[-/.]\d+$|^\d{10}"
 _PARQUET = (".parquet", ".pq")
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
+_ARCHIVES = (".zip", ".7z", ".xz", ".rar", ".tar", ".tgz")
 
 
 class Table(Protocol):
@@ -48,24 +55,34 @@ class Table(Protocol):
         """Yield the rows below the header. Columns are labelled by position, and rows as the user's program does."""
 
 
-def open_table(source: TableSource, role: str, header_test: HeaderTest) -> Table:
+def open_tables(source: TableSource, role: str, header_test: HeaderTest, enough: int) -> list[Table]:
+    """Return the one table of a file, or a workbook's best sheets and others with times that score `enough`."""
     if isinstance(source, pd.DataFrame):
-        return _FrameTable(f"the {role} DataFrame", _with_index(source), first_row=0)
+        return [_FrameTable(f"the {role} DataFrame", _with_index(source), first_row=0)]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"the {role} must be a path or a DataFrame, not {type(source).__name__}")
     suffix = Path(source).suffix.lower()
     path = existing_file(source, f"{role} file", LARGEST_WORKBOOK if suffix in _WORKBOOKS else None)
+    if suffix in _ARCHIVES:
+        raise InputError(f"{path} is an archive; unpack it, and give the files in it")
     with _reading(path):
         if suffix in _PARQUET:
-            return _ParquetTable(path)
-        return _best_sheet(path, header_test) if suffix in _WORKBOOKS else _TextTable(path, header_test)
+            return [_ParquetTable(path)]
+        return _sheets(path, header_test, enough) if suffix in _WORKBOOKS else [_TextTable(path, header_test)]
 
 
 def distinct_texts(cells: "pd.Series") -> tuple[Ints, "pd.Series"]:
     """Return the different cells as trimmed text, and which of them each cell is. Long tables repeat a lot."""
-    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    texts = pd.Series(distinct, dtype=object)
-    return codes, texts.where(texts.notna(), "").astype("string[pyarrow]").str.strip()
+    codes, distinct = pd.factorize(cells)
+    texts = distinct.to_numpy(object)
+    if (empty := codes < 0).any():
+        codes, texts = np.where(empty, len(texts), codes), np.append(texts, [""])
+    return codes, pd.Series(texts, dtype="string[pyarrow]").str.strip()
+
+
+def matching(cells: "pd.Series", pattern: str) -> Mask:
+    codes, texts = distinct_texts(cells)
+    return texts.str.contains(pattern).to_numpy(bool)[codes]
 
 
 class _FrameTable:
@@ -75,9 +92,8 @@ class _FrameTable:
         self._frame = _numbered(frame, first_row)
 
     def decimal(self, numeric: Collection[int]) -> str:
-        worded = [column for column, dtype in self._frame.dtypes.items() if dtype.kind == "O" and column in numeric]
-        sample = self._frame.head(SAMPLE_CELLS // len(worded) + 1)[worded].to_numpy().ravel() if worded else ()
-        return decimal_mark((cell for cell in sample if isinstance(cell, str)), ".", self.name)
+        worded = [column for column, dtype in enumerate(self._frame.dtypes) if dtype.kind == "O" and column in numeric]
+        return decimal_mark(_marked_cells(self, worded), ".", self.name)
 
     def chunks(self, numeric: Collection[int]) -> Iterator[pd.DataFrame]:
         rows = _chunk_rows(self.header)
@@ -101,7 +117,8 @@ class _ParquetTable(_FrameTable):
 class _TextTable:
     def __init__(self, path: Path, header_test: HeaderTest) -> None:
         self.name = str(path)
-        with pa.input_stream(path) as stream:
+        self._stream = partial(pa.input_stream, path, _COMPRESSIONS.get(path.suffix.lower()))
+        with self._stream() as stream:
             head = stream.read(HEADER_WITHIN_BYTES)
         if len(head) == HEADER_WITHIN_BYTES:
             head = head[: head.rfind(b"\n") // 4 * 4]  # whole characters in any encoding
@@ -114,21 +131,26 @@ class _TextTable:
             ((_best_row(rows, header_test), mark) for mark, rows in splits), key=lambda choice: choice[0][:2]
         )
         rows = islice(_split(lines, self._separator), self._header_row, None)
-        self.header = next(rows, [])
+        self.header, self._decimal = next(rows, []), ""
         self._sample = list(islice(rows, SAMPLE_CELLS // (len(self.header) + 1) + 1))
 
     def decimal(self, numeric: Collection[int]) -> str:
-        cells = (row[column] for row in self._sample for column in numeric if column < len(row))
-        return decimal_mark(cells, "," if self._separator == ";" else ".", self.name)
+        if not self._decimal:
+            cells = [row[column] for row in self._sample for column in numeric if column < len(row)]
+            # A long table can begin with thousands of whole numbers.
+            telling = self._separator == "," or any("." in cell or "," in cell for cell in cells)
+            usual = "," if self._separator == ";" else "."
+            self._decimal = decimal_mark(cells if telling else _marked_cells(self, numeric), usual, self.name)
+        return self._decimal
 
     def chunks(self, numeric: Collection[int]) -> Iterator[pd.DataFrame]:
         # Spare columns catch rows that are longer than the header, which would otherwise shift or be cut silently.
         width = max(map(len, [self.header, *self._sample])) + 1
         # Told which words stand for missing values, the parser reads the numbers around them many times faster.
-        cells = {row[column] for row in self._sample[1:] for column in numeric if column < len(row)}
+        cells = {row[at] for row in self._sample[FURNITURE_ROWS:] for at in numeric if at < len(row)} - {*self.header}
         words = ["", *(cell for cell in cells if not any(map(str.isdigit, cell)) and not is_unit(cell))]
         missing: dict[Any, list[str]] = {column: words if column in numeric else [""] for column in range(width)}
-        with _reading(self.name), _ShortLines(pa.input_stream(self.name), self._encoding, "replace") as text:
+        with _reading(self.name), _ShortLines(self._stream(), self._encoding, "replace") as text:
             for _ in islice(csv.reader(text, delimiter=self._separator), self._header_row + 1):
                 pass
             for chunk in pd.read_csv(
@@ -136,7 +158,7 @@ class _TextTable:
                 sep=self._separator,
                 names=range(width),
                 dtype={column: object for column in range(width) if column not in numeric},
-                decimal=self.decimal(numeric),
+                decimal=self.decimal(numeric) if numeric else ".",
                 keep_default_na=False,
                 na_values=missing,
                 skipinitialspace=True,
@@ -166,7 +188,16 @@ class _ShortLines(io.TextIOWrapper):
         return text
 
 
-def _best_sheet(path: Path, header_test: HeaderTest) -> Table:
+def _marked_cells(table: Table, columns: Collection[int]) -> Iterator[str]:
+    """Yield the texts with a point or a comma in these columns, from the first chunk that has any."""
+    for chunk in table.chunks(()) if columns else ():
+        cells = pd.unique(chunk[list(columns)].to_numpy(object).ravel())
+        if marked := [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]:
+            yield from marked[:SAMPLE_CELLS]
+            return
+
+
+def _sheets(path: Path, header_test: HeaderTest, enough: int) -> list[Table]:
     sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, keep_default_na=False, engine="calamine")
     best = {
         title: _best_row(sheet.head(HEADER_WITHIN_ROWS).astype(str).to_numpy().tolist(), header_test)
@@ -175,13 +206,15 @@ def _best_sheet(path: Path, header_test: HeaderTest) -> Table:
     }
     if not best:
         raise InputError(f"{path} has only empty sheets")
-    expected = max(found for found, _, _ in best.values())
-    titles = [title for title, (found, _, _) in best.items() if found == expected]
-    if expected and len(titles) > 1:
-        raise InputError(f"{path}: the sheets {', '.join(map(repr, titles))} could each be the table; keep only one")
-    sheet, row = sheets[titles[0]], best[titles[0]][2]
-    body = sheet.iloc[row + 1 :].set_axis(sheet.iloc[row].tolist(), axis=1)
-    return _FrameTable(str(path), body, first_row=row + 2)
+    most = max(found for found, _, _ in best.values())
+    tables: list[Table] = []
+    for title, (found, _, row) in best.items():
+        body = sheets[title].iloc[row + 1 :].set_axis(sheets[title].iloc[row].tolist(), axis=1)
+        # A sheet of statistics has the same titles, but no times.
+        timed = matching(pd.Series(body.head(HEADER_WITHIN_ROWS).to_numpy().ravel()), _TIME).any()
+        if (found == most and (most or not tables)) or (found >= enough and timed):
+            tables.append(_FrameTable(f"{path} [{title}]" if len(best) > 1 else str(path), body, first_row=row + 2))
+    return tables
 
 
 def _best_row(rows: Sequence[Sequence[str]], header_test: HeaderTest) -> tuple[int, int, int]:

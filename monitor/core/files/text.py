@@ -6,8 +6,6 @@ import os
 from itertools import islice
 from pathlib import Path
 
-import chardet
-
 from monitor.core.errors import InputError
 
 LINES_SAMPLED = 200
@@ -19,6 +17,8 @@ def existing_file(path: str | os.PathLike[str], role: str, largest: int | None =
         raise InputError(f"the {role} {file} is a folder, not a file")
     if not file.exists():
         raise InputError(f"the {role} {file} does not exist")
+    if not file.is_file():
+        raise InputError(f"the {role} {file} is a pipe or a device, and can't be read twice; save it as a file")
     if not file.stat().st_size:
         raise InputError(f"the {role} {file} is empty")
     if largest is not None and file.stat().st_size > largest:
@@ -27,6 +27,8 @@ def existing_file(path: str | os.PathLike[str], role: str, largest: int | None =
 
 
 def encoding_of(content: bytes, name: object) -> str:
+    import chardet  # which opening a model doesn't need
+
     # Thousands of lines of numbers would drown the few names that tell the encoding.
     telling = b"".join(islice((line for line in io.BytesIO(content) if not line.isascii()), LINES_SAMPLED))
     guess = chardet.detect(telling or content, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]

@@ -2,21 +2,30 @@
 
 import csv
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from monitor.core.sensors import Sensor
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def as_text(cell: object) -> object:
     """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
-def write_rows(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+def from_text(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA_STARTS) else cell
+
+
+def write_rows(path: Path, rows: Sequence[Mapping[str, object]], titles: Iterable[str] = ()) -> None:
+    """`titles` are those that the file has even with no rows."""
+    columns = list(dict.fromkeys(chain(titles, *rows)))
     with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list({title: None for row in rows for title in row}), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({title: as_text(cell) for title, cell in row.items()} for row in rows)
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(as_text, columns))
+        writer.writerows([as_text(row.get(title)) for title in columns] for row in rows)
 
 
 def write_sensors(path: Path, sensors: Iterable[Sensor]) -> None:

@@ -1,0 +1,48 @@
+"""Times on a local clock, into µs since 1970 UTC."""
+
+import numpy as np
+import pandas as pd
+
+from monitor.core.arrays import Ints
+from monitor.core.clock import DAY
+from monitor.core.errors import InputError
+
+NO_TIME = np.iinfo(np.int64).min
+
+
+class WallClock:
+    """When clocks go back an hour comes twice, and only the order of the rows tells which."""
+
+    def __init__(self, table: str, timezone: str, forwards: bool) -> None:
+        self._table, self._timezone, self._direction = table, timezone, 1 if forwards else -1
+        self._doubtful = np.empty((0, 2), np.int64)
+
+    def read(self, wall: Ints, series: Ints | None) -> Ints:
+        index = pd.DatetimeIndex(wall.view("datetime64[us]"))
+        summer, winter = (
+            micros(pd.Series(index.tz_localize(self._timezone, ambiguous=np.full(len(wall), dst), nonexistent="NaT")))
+            for dst in (True, False)
+        )
+        if (skipped := summer == NO_TIME).any():
+            raise InputError(
+                f"{self._table}: {index[skipped][0]} never happened in {self._timezone}, whose clocks went forward; "
+                "give the zone that the file was written in, or write the offset after each time"
+            )
+        if not len(twice := np.flatnonzero(summer != winter)):
+            return summer
+        news = np.column_stack([wall[twice], np.zeros_like(twice) if series is None else series[twice]])
+        self._doubtful = np.concatenate([self._doubtful, news])
+        # The file's second pass through the hour begins where a sensor's times stop advancing.
+        times, sensors = self._doubtful.T
+        keys = [(times + DAY // 2) // DAY, sensors]
+        stalled = pd.Series(self._direction * times).groupby(keys).diff().le(0)
+        later = stalled.groupby(keys).cummax().to_numpy(bool)[-len(twice) :] == (self._direction > 0)
+        earliest = np.minimum(summer, winter)
+        earliest[twice[later]] = np.maximum(summer, winter)[twice[later]]
+        return earliest
+
+
+def micros(moments: "pd.Series") -> Ints:
+    index = pd.DatetimeIndex(moments)
+    utc = index if index.tz is None else index.tz_convert(None)
+    return (utc.round("us") if utc.unit == "ns" else utc).to_numpy("datetime64[us]").view(np.int64)
