@@ -6,6 +6,7 @@ reminders and snapshots are the same for all domains, and are here.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Generic, Protocol, TypeVar
@@ -86,7 +87,7 @@ class Detector(ABC, Generic[Memory]):
         events: list[Event] = []
         times = readings.times
         start = 0 if self.journal.time is None else int(times.searchsorted(self.journal.time, "right"))
-        with _blas(self.site.domain).limit(limits=1):
+        with _one_thread(self.site.domain):
             while start < len(times):
                 # A piece ends with the first frame of a new day, which is when reminders go out.
                 day = (times[start] if self.journal.time is None else self.journal.time) // DAY
@@ -112,7 +113,7 @@ class Detector(ABC, Generic[Memory]):
                 self.book.acknowledge(time, subject)
             case Repaired(subject) if time is not None:
                 if not (self._health and self._health.forgive(subject)):
-                    with _blas(self.site.domain).limit(limits=1):
+                    with _one_thread(self.site.domain):
                         self._forget(subject)
                 self.book.clear(time, subject, "operator")
         return self.book.take_events()
@@ -134,7 +135,7 @@ class Detector(ABC, Generic[Memory]):
         stored = unpack(snapshot, Snapshot)
         self.memory = unpack(stored.memory, type(self.memory))
         self.journal, self._health = stored.journal, stored.health
-        with _blas(self.site.domain).limit(limits=1):
+        with _one_thread(self.site.domain):
             self._rebuild()
 
     def succeed(self, snapshot: bytes) -> list[Event]:
@@ -207,7 +208,13 @@ class Monitored(Protocol):
     def detector(self) -> Detector[Any]: ...
 
 
+def _one_thread(domain: str) -> AbstractContextManager[object]:
+    """More threads would round differently, and be slower. Setting the limit costs a fifth of a one-frame update."""
+    blas = _blas(domain)
+    return blas.limit(limits=1) if any(each.num_threads != 1 for each in blas.lib_controllers) else nullcontext()
+
+
 @cache
 def _blas(_domain: str) -> Any:
-    """Control of the BLAS libraries that a domain has loaded. More threads would round differently, and be slower."""
+    """Control of the BLAS libraries that a domain has loaded."""
     return ThreadpoolController().select(user_api="blas")

@@ -38,5 +38,7 @@ def membership(islands: Ints) -> Floats:
 
 def centred(values: Floats, islands: Ints) -> Floats:
     """Take each island's mean out of columns (channels, ...)."""
+    if not islands.any():
+        return np.asarray(values - values.mean(axis=0))
     members = membership(islands)
     return np.asarray(values - (members / members.sum(axis=0)) @ (members.T @ values))

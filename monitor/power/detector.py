@@ -13,14 +13,13 @@ from monitor.core.clock import SECOND, Micros
 from monitor.core.detector import Detector
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.power import episodes
-from monitor.power.fitting import GAP, Parameters, heard_in
+from monitor.power import episodes, windows
+from monitor.power.fitting import GAP, LEVEL_SPAN, Parameters, heard_in
 from monitor.power.grid import Grid
 from monitor.power.jumps import first_jump, increments_of
 from monitor.power.ledger import Ledger
 from monitor.power.tape import LOOKBACK, WINDOW_FRAMES, Tape
-from monitor.power.watch import SHORT_WINDOW, Jump, Memory, Watch
-from monitor.power.windows import close_window
+from monitor.power.watch import SHORT_WINDOW, Aftermath, Jump, Memory, Watch
 
 SLOWEST_STEP = 0.15 * SECOND  # between frames; slower ones can't see the instant, so a jump only hastens the next level
 
@@ -36,6 +35,7 @@ class PowerDetector(Detector[Memory]):
 
     def _rebuild(self) -> None:
         self._watch = Watch(self._case, self.site, self._shape, self.memory, self.book)
+        self._prepared_for: Jump | Aftermath | None = None
 
     def _forget(self, subject: str) -> None:
         memory, ledger = self.memory, self.memory.ledger
@@ -64,6 +64,21 @@ class PowerDetector(Detector[Memory]):
         taken, frames = 0, len(readings)
         while taken < frames:
             taken += self._advance(readings[taken:] if taken else readings)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Spend the wait for the next frames on the decision that they will bring. It comes sooner, and is the same."""
+        memory = self.memory
+        awaited = memory.jump or memory.aftermath
+        if awaited is self._prepared_for:
+            return
+        if memory.jump:
+            episodes.prepare(self._watch, memory.jump)
+        elif memory.aftermath:
+            if memory.due - memory.tape.times[-1] > LEVEL_SPAN:
+                return
+            windows.prepare(self._watch, memory.aftermath)
+        self._prepared_for = awaited
 
     def _advance(self, readings: Readings) -> int:
         """Take frames up to the next one that decides something, and return how many."""
@@ -86,7 +101,7 @@ class PowerDetector(Detector[Memory]):
             self._begin_jump()
             return frame + 1 - start
         if tape.times[-1] >= memory.due or len(tape) >= LOOKBACK + WINDOW_FRAMES:
-            close_window(watch, len(tape), int(tape.times[-1]))
+            windows.close_window(watch, len(tape), int(tape.times[-1]))
         return count
 
     def _cross_gap(self, time: Micros) -> None:
@@ -98,7 +113,7 @@ class PowerDetector(Detector[Memory]):
             return
         # An event that a gap cuts short is left to the covariance test, against the baseline from before it.
         if len(tape) > memory.window_start and not (memory.jump or memory.aftermath):
-            close_window(watch, len(tape), time)
+            windows.close_window(watch, len(tape), time)
         tape.keep(0, 0)
         memory.jump, memory.window_start = None, 0
         watch.close_after(time, SHORT_WINDOW)
@@ -108,7 +123,7 @@ class PowerDetector(Detector[Memory]):
         watch, memory, tape = self._watch, self.memory, self.memory.tape
         onset = int(tape.times[-1])
         if len(tape) - 1 > memory.window_start and not memory.aftermath:
-            close_window(watch, len(tape) - 1, onset, startled=True)
+            windows.close_window(watch, len(tape) - 1, onset, startled=True)
         tape.keep(max(0, len(tape) - 1 - LOOKBACK), len(tape))
         memory.window_start = len(tape) - 1
         if memory.learned.interval <= SLOWEST_STEP:

@@ -55,6 +55,10 @@ class PowerDomain(Domain[Grid, Parameters]):
         )
         return Assets(tuple(nodes), tuple(links))
 
+    def expected(self, network: Grid, site: Site) -> Readings:
+        buses = network.bus_indices([sensor.element for sensor in site.sensors])
+        return Readings(np.zeros(1, np.int64), np.angle(network.voltage[buses])[None])
+
     def fit(self, network: Grid, site: Site, history: Readings) -> Parameters:
         return fitting.fit(network, site, history)
 

@@ -20,6 +20,12 @@ WORTH_WAITING = 0.1  # the probability of an outage from which a doubtful jump i
 NOTABLE = 10.0  # times the threshold's energy: a smaller jump that nothing explains is only noise with heavy tails
 
 
+def prepare(watch: Watch, jump: Jump) -> None:
+    if watch.metric:
+        before = Episode(watch.memory.tape, jump.frame, watch.metric).before()
+        watch.prepare_to_hear(watch.memory.ledger.closed, before, (False, True))
+
+
 def follow(watch: Watch, jump: Jump) -> None:
     """Look at the episode again, now that it has one more frame, and end it if it can be decided."""
     memory, tape = watch.memory, watch.memory.tape
@@ -77,7 +83,7 @@ def _conclude(
         aftermath.comparable = alone
         aftermath.verdict, aftermath.fault = verdict, fault
         single = len(verdict.likeliest_switching()) == 1
-        if fault and not (single and verdict.certainty(hearing.point.grid) >= CERTAINTY_AFTER_FAULT):
+        if fault and not (single and verdict.certainty(hearing.grid) >= CERTAINTY_AFTER_FAULT):
             scribe.disturbance(fault, Cause.FAULT)
         elif verdict.probability(Cause.SWITCHING) >= CERTAINTY:
             aftermath.switched = scribe.switch(verdict)

@@ -95,6 +95,8 @@ class Likelihood:
             self.change = Change(
                 change.angles, tuple(noise + turned for noise in change.noises), change.common_variance
             )
+        self._common = FREE if response.settled else change.common_variance
+        self._noises = [noise + self._common * self._members @ self._members.T for noise in self.change.noises]
 
     def __call__(self, hypothesis: Hypothesis) -> float:
         """Return the log of the prior times the likelihood, up to a constant."""
@@ -102,17 +104,23 @@ class Likelihood:
         if hypothesis.groups is not None:
             residual = residual - hypothesis.groups @ np.linalg.lstsq(hypothesis.groups, residual)[0]
             own = own + FREE * hypothesis.groups @ hypothesis.groups.T
-        covariances = [own]
-        if hypothesis.state is not None:
-            branches, devices = self.errors(hypothesis)
-            covariances = [own + line**2 * branches + device**2 * devices for line, device in ERROR_LEVELS]
-        widest = self._density(residual, self.change.noises[len(self.change.noises) // 2] + covariances[-1])
-        if hypothesis.state is not None:
-            self._to_beat = max(self._to_beat, hypothesis.log_prior + widest)
-            if hypothesis.log_prior + widest < self._to_beat - OUT_OF_REACH:
-                return hypothesis.log_prior + widest
-        densities = [self._density(residual, noise + each) for noise in self.change.noises for each in covariances]
-        return hypothesis.log_prior + float(np.logaddexp.reduce(densities) - np.log(len(densities)))
+        noises, prior = self._noises, hypothesis.log_prior
+        if hypothesis.state is None:
+            return prior + _log_mean([self._density(residual, noise + own) for noise in noises])
+        branches, devices = self.errors(hypothesis)
+
+        def covariance(level: tuple[float, float]) -> Floats:
+            return own + level[0] ** 2 * branches + level[1] ** 2 * devices
+
+        middle, widest = noises[len(noises) // 2], covariance(ERROR_LEVELS[-1])
+        densities = [self._density(residual, middle + widest)]
+        self._to_beat = max(self._to_beat, prior + densities[0])
+        if prior + densities[0] < self._to_beat - OUT_OF_REACH:
+            return prior + densities[0]
+        for each in (widest, *map(covariance, ERROR_LEVELS[:-1])):
+            others = (noise for noise in noises if noise is not middle or each is not widest)
+            densities += [self._density(residual, noise + each) for noise in others]
+        return prior + _log_mean(densities)
 
     def with_stray_machine(self, hypothesis: Hypothesis) -> Hypothesis:
         """Let the one machine that best explains what is left be far from its model, as some always are."""
@@ -144,19 +152,19 @@ class Likelihood:
         """Return the covariances that errors of 100 % would cause: in branches, and in machines and loads."""
         assert hypothesis.state is not None
         response, grid, machines, loads = self.response, self.response.grid, self._machines, self._loads
-        angle, voltage = np.split(hypothesis.state, 2)
+        angle, voltage = hypothesis.state.reshape(2, -1)
         start, end = grid.ends.T
         moved = response.terms[:, 0, 1] * (voltage[end] - voltage[start] - 1j * (angle[end] - angle[start]))
         moved *= grid.closed
         if hypothesis.cause == Cause.SWITCHING:
             moved[list(hypothesis.elements)] = 0
-        largest = np.argsort(-np.abs(moved), kind="stable")[:MOST_SOURCES]
+        largest = _largest(np.abs(moved))
         active, reactive = response.transfers
         branches = _gram(active[:, largest] * moved.real[largest] + reactive[:, largest] * moved.imag[largest])
         own = centred(response.angles(hypothesis.state), self.islands) if response.settled else angle[response.buses]
         if hypothesis.groups is not None:
             own = own - hypothesis.groups @ np.linalg.lstsq(hypothesis.groups, own)[0]
-        branches[np.diag_indices_from(branches)] += (CHANNEL_ERROR * own) ** 2
+        branches.flat[:: len(branches) + 1] += (CHANNEL_ERROR * own) ** 2
 
         rating = grid.rating[machines]
         if response.settled:
@@ -170,8 +178,10 @@ class Likelihood:
         load_error = EXPONENT_ERROR * grid.load[loads] * voltage[loads]
         unknowns = np.concatenate([machines, machines + response.count, loads, loads + response.count])
         sizes = np.concatenate([active_error, reactive_error, load_error.real, load_error.imag])
-        largest = np.argsort(-np.abs(sizes), kind="stable")[:MOST_SOURCES]
-        return branches, _gram(response.sensitivity[:, unknowns[largest]] * sizes[largest])
+        # A bus's machine and its load act along the same direction.
+        sizes = np.sqrt(np.bincount(unknowns, sizes**2, 2 * response.count))
+        largest = _largest(sizes)
+        return branches, _gram(response.sensitivity[:, largest] * sizes[largest])
 
     def _turned_rotors(self, swing: Floats, shock: Floats | None) -> Floats:
         """Return the covariance that the rotors' motion adds, from each machine's part in the swing that follows."""
@@ -191,19 +201,29 @@ class Likelihood:
         return _gram(np.hstack([active * turn, reactive * fade])) + SWING_SHARE**2 * together
 
     def _density(self, residual: Floats, covariance: Floats) -> float:
-        members, common = self._members, FREE if self.response.settled else self.change.common_variance
-        root, failed = dpotrf(covariance + common * members @ members.T, lower=True, overwrite_a=True, clean=False)
+        """`covariance` is overwritten."""
+        members = self._members
+        # It is symmetric, and its transpose is in the order that LAPACK needs no copy of.
+        root, failed = dpotrf(covariance.T, lower=True, overwrite_a=True, clean=False)
         if failed:
             return -np.inf
         white = dtrtrs(root, np.column_stack([residual, members]), lower=True)[0]
         distance, log_size = float(white[:, 0] @ white[:, 0]), float(np.log(np.diag(root)).sum())
-        if common >= FREE:
+        if self._common >= FREE:
             return _student(distance, log_size, len(residual))
         # The same with the common angles free, by Woodbury's identity.
         inner, overlap = np.eye(members.shape[1]) / FREE + white[:, 1:].T @ white[:, 1:], white[:, 0] @ white[:, 1:]
         freed = distance - float(overlap @ np.linalg.solve(inner, overlap))
         free = _student(max(freed, 0), log_size + np.linalg.slogdet(FREE * inner)[1] / 2, len(residual))
         return float(np.logaddexp(_student(distance, log_size, len(residual)), free + np.log(COMMON_FREE_ODDS)))
+
+
+def _largest(sizes: Floats) -> Ints | slice:
+    return slice(None) if len(sizes) <= MOST_SOURCES else np.argsort(-sizes, kind="stable")[:MOST_SOURCES]
+
+
+def _log_mean(logs: list[float]) -> float:
+    return float(np.logaddexp.reduce(logs) - np.log(len(logs)))
 
 
 def _student(distance: float, log_size: float, channels: int) -> float:

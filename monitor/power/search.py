@@ -14,9 +14,9 @@ from monitor.core.covariance import whitener
 from monitor.power.angles import centred
 from monitor.power.injections import Injections
 from monitor.power.likelihood import Cause, Hypothesis, Likelihood
-from monitor.power.operating_point import OperatingPoint
 from monitor.power.priors import Priors
 from monitor.power.response import MACHINE_REACTANCE
+from monitor.power.scene import Scene
 from monitor.power.switchings import Lead, Switchings, nearby_branches
 
 ROUGH_ERROR = 0.02  # of the largest change, on every channel, for the first screen
@@ -31,9 +31,7 @@ Weighed: TypeAlias = tuple[Hypothesis, float]
 
 
 class Search:
-    def __init__(
-        self, likelihood: Likelihood, point: OperatingPoint, priors: Priors, suggested: list[tuple[int, ...]]
-    ) -> None:
+    def __init__(self, likelihood: Likelihood, scene: Scene, priors: Priors, suggested: list[tuple[int, ...]]) -> None:
         self._likelihood, response = likelihood, likelihood.response
         self._rough = whitener(_rough_covariance(likelihood))
         # Joining two islands is too far from linear to screen, and once settled it shows only by the end of their slip.
@@ -42,7 +40,7 @@ class Search:
             suggested += [(int(each),) for each in np.flatnonzero(response.joining & np.isfinite(priors.branches))]
         branches = nearby_branches(response, priors, self._rough @ likelihood.change.angles, self._rough)
         branches = np.union1d(branches, np.array([branch for each in suggested for branch in each], dtype=np.int64))
-        self._switchings = Switchings(response, point, priors, branches)
+        self._switchings = Switchings(scene.reach(response.settled, branches), priors)
         self._injections = Injections(response, priors)
         self._switched: dict[tuple[int, ...], Weighed] = {}
         self._injected: dict[tuple[Cause, tuple[int, ...]], Weighed] = {}

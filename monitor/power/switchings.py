@@ -1,6 +1,5 @@
 """Branches that open or close as explanations, and a quick screen that finds the few worth weighing."""
 
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -10,16 +9,12 @@ from monitor.core.signatures import match
 from monitor.power.angles import centred, membership
 from monitor.power.grid import components
 from monitor.power.likelihood import Cause, Hypothesis
-from monitor.power.operating_point import OperatingPoint
 from monitor.power.priors import Priors
+from monitor.power.reach import Reach
 from monitor.power.response import Response
 
 PAIRED = 0.1  # the chance that a branch takes another with it
 CORRIDOR_SHARE = 0.3  # of pairs: those with a bus in common, as on one tower or behind one breaker
-FLOW_ERROR = 0.05  # of a branch's power, beyond what the operating point leaves open...
-SETTLED_FLOW_ERROR = 0.12  # ...and more once settled, when the load may have moved and the answer is less linear
-JOINING_ERROR = 0.2  # for a branch between two islands, which slip
-REACTIVE_ERROR = 0.2  # likewise for its reactive power, which angles say little about
 SCREEN_SPREAD = 0.3  # of a signature's amplitude
 MOST_BRANCHES = 250  # whose exact signatures are worked out; a large grid has more that are nowhere near
 FIRSTS = 60  # branches that are tried as the stronger of a pair
@@ -31,29 +26,12 @@ Lead: TypeAlias = tuple[float, tuple[int, ...]]
 class Switchings:
     """Branches that open or close, alone or in pairs."""
 
-    def __init__(self, response: Response, point: OperatingPoint, priors: Priors, branches: Ints) -> None:
-        self.response, self.priors, self.branches = response, priors, branches
-        self._unknowns, places = np.unique(response.terminals(branches), return_inverse=True)
-        self._places = places.reshape(-1, 4)
-        self._columns = response.columns(self._unknowns)
-        self._inverse = self._columns[self._unknowns]
-        power = response.powers[branches, 0]
-        error = SETTLED_FLOW_ERROR if response.settled else FLOW_ERROR
-        spread = np.where(response.joining[branches], JOINING_ERROR * np.abs(power), point.flow_spread(branches))
-        self._active_spread = np.hypot(spread, error * np.abs(power))
-        self._reactive_spread = REACTIVE_ERROR * np.hypot(np.abs(power), self._active_spread)
-        self._relative_spread = np.hypot(SCREEN_SPREAD, self._active_spread / np.maximum(np.abs(power), 1e-6))
-        self._flows = power.real
-
-    @cached_property
-    def signatures(self) -> Floats:
-        """(channels, branches), to first order."""
-        injections, _ = self._injections(np.arange(len(self.branches))[:, None])
-        seen = self.response.sensitivity[:, self._unknowns]
-        return np.asarray(np.einsum("cbt,bt->cb", seen[:, self._places], injections))
+    def __init__(self, reach: Reach, priors: Priors) -> None:
+        self._reach, self.response, self.branches, self.priors = reach, reach.response, reach.branches, priors
+        self._relative_spread = np.hypot(SCREEN_SPREAD, reach.spreads[:, 0] / np.maximum(np.abs(reach.powers), 1e-6))
 
     def screen(self, white: Floats, whitener: Floats, singles: int, pairs: int) -> list[Lead]:
-        signatures, spread = whitener @ self.signatures, self._relative_spread
+        signatures, spread = whitener @ self._reach.singles, self._relative_spread
         correlation, gram = white @ signatures, signatures.T @ signatures
         energy, priors = np.diag(gram), self.priors.branches[self.branches]
         first = match(correlation, energy, 1.0, spread)
@@ -76,21 +54,17 @@ class Switchings:
         cases = np.column_stack([np.minimum(others, place), np.maximum(others, place)])
         if not len(cases):
             return []
-        injections, _ = self._injections(cases)
-        seen = whitener @ self.response.sensitivity[:, self._unknowns]
-        signatures = np.einsum("cbt,bt->cb", seen[:, self._places[cases].reshape(-1, 8)], injections)
+        signatures = whitener @ self._reach.signatures(cases)
         odds = match(white @ signatures, (signatures**2).sum(axis=0), 1.0, SCREEN_SPREAD).log_odds
         odds += self.priors.branches[self.branches[cases]].sum(axis=1)
         return [(odds[case], tuple(cases[case].tolist())) for case in np.argsort(-odds)[:count]]
 
     def hypothesis(self, places: tuple[int, ...]) -> Hypothesis:
-        response, grid, chosen = self.response, self.response.grid, list(places)
-        branches = self.branches[chosen]
-        (injections,), (gains,) = self._injections(np.array([chosen]))
-        columns = self._columns[:, self._places[chosen].ravel()]
+        reach, response, grid, chosen = self._reach, self.response, self.response.grid, np.array(places)
+        branches, columns = self.branches[chosen], reach.columns(chosen)
+        (injections,), (gains,) = reach.injections(chosen[None])
         state = columns @ injections
-        spreads = np.column_stack([self._active_spread[chosen], self._reactive_spread[chosen]]).ravel()
-        factors = columns[response.buses] @ gains * spreads
+        factors = columns[response.buses] @ gains * reach.spreads[chosen].ravel()
         mean, groups, power = response.angles(state), None, 0.0
         log_prior = self._log_prior(branches)
 
@@ -100,7 +74,7 @@ class Switchings:
         ends = parts[grid.ends[branches]]
         if (cut := ends[:, 0] != ends[:, 1]).any():
             dead = (np.bincount(parts, grid.rating) == 0)[parts]
-            state[np.tile(dead, 2)], power = 0, float(np.abs(self._flows[chosen][cut]).sum())
+            state[np.tile(dead, 2)], power = 0, float(np.abs(reach.powers[chosen][cut].real).sum())
             if len(np.unique(parts[response.buses])) > len(np.unique(response.islands[response.buses])):
                 log_prior += self.priors.splits
             # A PMU on a dead bus may say anything.
@@ -130,14 +104,14 @@ class Switchings:
             total += np.exp(self.priors.branches[first]) * np.prod(PAIRED * usual[others] * shares)
         return float(np.log(total))
 
-    def _injections(self, cases: Ints) -> tuple[Floats, Floats]:
-        places = self._places[cases].reshape(len(cases), -1)
-        return self.response.switching(self.branches[cases], self._inverse[places[:, :, None], places[:, None, :]])
+
+def possible_branches(response: Response, priors: Priors) -> Ints:
+    return np.flatnonzero(np.isfinite(priors.branches) & ~response.joining)
 
 
 def nearby_branches(response: Response, priors: Priors, white: Floats, whitener: Floats) -> Ints:
     """List the branches that could have switched. On a large grid, keep those whose direction fits best."""
-    possible = np.flatnonzero(np.isfinite(priors.branches) & ~response.joining)
+    possible = possible_branches(response, priors)
     if len(possible) <= MOST_BRANCHES:
         return possible
     directions = whitener @ response.transfers[0][:, possible]

@@ -13,9 +13,10 @@ from monitor.power.ambient import LoadShape, Metric
 from monitor.power.angles import wrap
 from monitor.power.fitting import LEVEL_SPAN, Learned
 from monitor.power.grid import Grid
-from monitor.power.hearing import Hearing
+from monitor.power.hearing import Hearing, prepare
 from monitor.power.ledger import Ledger, Scribe
 from monitor.power.likelihood import Cause, Change
+from monitor.power.scene import Scenery
 from monitor.power.tape import Tape
 from monitor.power.verdict import Verdict
 
@@ -73,6 +74,7 @@ class Watch:
         self.names = site.names()
         self.buses = case.bus_indices([sensor.element for sensor in site.sensors])
         self.case_angles = np.angle(case.voltage[self.buses])
+        self.scenery = Scenery(case, self.buses)
         self._closed = np.empty(0, dtype=bool)
         self.refresh()
 
@@ -104,17 +106,23 @@ class Watch:
         return memory.aftermath
 
     def hear(self, closed: Mask, before: Floats, change: Change) -> Hearing | None:
-        return Hearing.of(self.case, closed, self.buses, np.where(self.believed >= 0, before, np.nan), change)
+        return Hearing.of(self.scenery, closed, self._believable(before), change)
+
+    def prepare_to_hear(self, closed: Mask, before: Floats, regimes: tuple[bool, ...]) -> None:
+        prepare(self.scenery, closed, self._believable(before), self.memory.tape.angles[-1], regimes)
 
     def scribe(self, hearing: Hearing, now: Micros, onset: Micros, evidence: dict[str, Any]) -> Scribe:
-        return Scribe(self.memory.ledger, self.book, hearing.point.grid, now, onset, evidence)
+        return Scribe(self.memory.ledger, self.book, hearing.grid, now, onset, evidence)
 
     def blame_clocks(self, scribe: Scribe, hearing: Hearing, verdict: Verdict) -> dict[int, float]:
         """Raise a fault for each channel of the likeliest clock, and return how far each jumped."""
-        blamed, angles = np.isin(hearing.channels, verdict.of(Cause.CLOCK)[0].elements), hearing.change.angles
+        blamed, angles = np.isin(hearing.scene.channels, verdict.of(Cause.CLOCK)[0].elements), hearing.change.angles
         jumps = wrap(angles - np.median(angles[~blamed] if not blamed.all() else angles))
         blamed &= np.abs(jumps) >= LEAST_CLOCK_JUMP
-        faulty = dict(zip(hearing.channels[blamed].tolist(), jumps[blamed].tolist(), strict=True))
+        faulty = dict(zip(hearing.scene.channels[blamed].tolist(), jumps[blamed].tolist(), strict=True))
         for channel, jump in faulty.items():
             scribe.clock(channel, self.names[channel], jump, verdict.probability(Cause.CLOCK))
         return faulty
+
+    def _believable(self, angles: Floats) -> Floats:
+        return np.where(self.believed >= 0, angles, np.nan)

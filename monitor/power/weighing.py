@@ -11,8 +11,8 @@ from monitor.power.angles import centred, membership
 from monitor.power.grid import Grid, components, hops
 from monitor.power.levels import EPICENTRES, MOST_NODES
 from monitor.power.likelihood import FREE, Cause, Change, Hypothesis, Likelihood
-from monitor.power.operating_point import OperatingPoint
 from monitor.power.priors import Priors
+from monitor.power.scene import Scene
 from monitor.power.search import Search, Weighed
 from monitor.power.verdict import Explanation, Verdict
 
@@ -22,7 +22,7 @@ MOST_CHANNELS = 160  # that one weighing uses; the far side of a large grid adds
 
 
 def weigh(
-    point: OperatingPoint,
+    scene: Scene,
     likelihoods: Iterable[Likelihood],
     priors: Priors,
     calm: float = 0.0,
@@ -34,7 +34,7 @@ def weigh(
     for likelihood in likelihoods:
         if not weighed:
             weighed += [(each, likelihood(each)) for each in _without_physics(likelihood, calm)]
-        weighed += Search(likelihood, point, priors, suggested).run(max(odds for _, odds in weighed))
+        weighed += Search(likelihood, scene, priors, suggested).run(max(odds for _, odds in weighed))
     # Earlier evidence multiplies all the variants of an explanation alike.
     usual: dict[tuple[Cause, tuple[int, ...]], float] = {}
     for each, _ in weighed:
@@ -50,9 +50,13 @@ def weigh(
     return Verdict(tuple(sorted(merged.values(), key=lambda each: -each.probability)))
 
 
+def all_tell(grid: Grid, channels: int) -> bool:
+    return channels <= MOST_CHANNELS and len(grid.buses) <= MOST_NODES
+
+
 def telling_channels(grid: Grid, buses: Ints, change: Change) -> Ints:
     """Choose the channels that stand out most from what the others imply, and those nearest to them, best first."""
-    if len(buses) <= MOST_CHANNELS and len(grid.buses) <= MOST_NODES:
+    if all_tell(grid, len(buses)):
         return np.arange(len(buses))
     members = membership(grid.islands()[buses])
     precision = np.linalg.inv(change.noises[0] + FREE * members @ members.T)

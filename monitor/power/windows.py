@@ -27,6 +27,11 @@ CERTAINTY_AFTER_JUMP = 0.7  # ...and an outage, if a jump that was no short circ
 WORTH_A_LOOK = 0.01  # the step test's probability of an outage, from which the level is weighed however little it moved
 
 
+def prepare(watch: Watch, aftermath: Aftermath) -> None:
+    if _comparable(watch, aftermath):
+        watch.prepare_to_hear(aftermath.closed, watch.memory.learned.baseline, (True,))
+
+
 def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -> None:
     """Test and learn from the window's frames before `stop`. `startled` says that a jump cut it short."""
     memory, tape, learned, ledger = watch.memory, watch.memory.tape, watch.memory.learned, watch.memory.ledger
@@ -57,6 +62,7 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
         memory.lesson = now + BETWEEN_LESSONS
     if wanted or interval != learned.interval:
         watch.refresh()
+    watch.scenery.clear()
     kept = max(0, stop - LOOKBACK)
     tape.keep(kept, len(tape))
     memory.aftermath, memory.window_start = None, stop - kept
