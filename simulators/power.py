@@ -26,6 +26,7 @@ LOAD_KNOT = 0.02  # the power flow is solved at these steps of the load, and int
 CLEARING_TIME = 70_000  # µs: about four cycles
 USUAL_LOAD_STEP = 0.3  # of the bus's load
 MOST_TRIES = 30
+ERROR_SHARES = tuple(0.5**halvings for halvings in range(8))
 
 
 class PowerPlant(Plant):
@@ -37,10 +38,8 @@ class PowerPlant(Plant):
         self._scenario, self._buses = scenario, network.bus_indices([sensor.element for sensor in site.sensors])
         random, count = np.random.default_rng([scenario.seed, len(network.buses)]), len(network.buses)
         self._machines = Machines(random.uniform(0.17, 0.35, count), random.uniform(3, 7, count))
-        branch_error = 1 + scenario.model_error * random.uniform(-1, 1, (len(network.branches), 1, 1))
-        load_error = 1 + scenario.model_error * random.uniform(-1, 1, count)
-        real = replace(network, admittance=network.admittance / branch_error, load=network.load * load_error)
-        self._grid = _solved(real, "with this model error")
+        branch_error = scenario.model_error * random.uniform(-1, 1, (len(network.branches), 1, 1))
+        self._grid = _real_grid(network, branch_error, scenario.model_error * random.uniform(-1, 1, count))
         self._loads = np.flatnonzero(network.load != 0)
 
     def elements(self, kind: FaultKind) -> Sequence[str]:
@@ -194,6 +193,17 @@ class _Wander:
         kicks = self._random.standard_normal((frames, self._state.shape[1]))
         path, self._state = lfilter([self._kick], [1, -self._kept], kicks, axis=0, zi=self._state)
         return np.asarray(path)
+
+
+def _real_grid(network: Grid, branch_error: Floats, load_error: Floats) -> Grid:
+    """A real grid carries its daily peak. So where a case is close to collapse, the errors are halved until it does."""
+    for peak in (1 + DAILY_CYCLE + LOAD_KNOT / 2, 1.0):
+        for share in ERROR_SHARES:
+            admittance, load = network.admittance / (1 + share * branch_error), network.load * (1 + share * load_error)
+            real = flow.solve(replace(network, admittance=admittance, load=load))
+            if real and flow.solve(replace(real, load=real.load * peak, generation=real.generation * peak)):
+                return real
+    return network
 
 
 def _solved(grid: Grid, circumstances: str) -> Grid:

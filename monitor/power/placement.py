@@ -31,7 +31,9 @@ RIVALS = 10  # branches, for each branch
 ANY_AMPLITUDE = 100.0  # pu, for a step of load
 NEARBY = 250  # branches over which a bus's gain is counted
 RECHECKED = 24  # buses whose gain is worked out afresh at each pick; all are when the count has doubled
-MOST_BUSES = 10_000  # the signatures then take about 1 GB
+SKETCH = 512  # random directions, on which two signatures keep the angle between them to within about 5 %
+SOLVED_AT_ONCE = 16  # columns; more no longer fit in the CPU's cache
+MOST_BUSES = 10_000  # placing then takes about 2 GB
 
 
 def place(grid: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
@@ -71,10 +73,11 @@ class _Layout:
         buses = np.arange(len(grid.buses))
         trips = trip_signatures(grid, buses)
         response = Response(grid, buses, settled=False)
-        steps = (
-            response.columns(part)[buses].astype(np.float32) for part in np.array_split(buses, len(buses) // 500 + 1)
-        )
-        self._signatures = np.hstack([trips, *steps]) / np.float32(TYPICAL_NOISE)
+        self._signatures = np.empty((len(buses), trips.shape[1] + len(buses)), np.float32)
+        self._signatures[:, : trips.shape[1]] = trips
+        for part in np.array_split(buses, len(buses) // SOLVED_AT_ONCE + 1):
+            self._signatures[:, trips.shape[1] + part] = response.columns(part)[buses]
+        self._signatures /= np.float32(TYPICAL_NOISE)
         branches = _nearest(trips, min(RIVALS, trips.shape[1] - 1))
         self._rivals = np.hstack([branches, trips.shape[1] + grid.ends])
         self._spreads = np.array([AMPLITUDE_ERROR] * branches.shape[1] + [ANY_AMPLITUDE] * 2)
@@ -82,8 +85,8 @@ class _Layout:
         self._count, self._sums = 1, np.zeros(self._signatures.shape[1])
         self._squares, self._products = np.zeros_like(self._sums), np.zeros(self._rivals.shape)
         # A bus tells most about the branches whose signatures it holds the largest share of.
-        shares = np.abs(trips) / np.maximum(np.abs(trips).max(axis=0), 1e-30)
-        self._nearby = np.array([np.argsort(-row, kind="stable")[:NEARBY] for row in shares])
+        peaks, kept = np.maximum(np.maximum(trips.max(axis=0), -trips.min(axis=0)), 1e-30), min(NEARBY, trips.shape[1])
+        self._nearby = np.array([np.sort(np.argpartition(-np.abs(row) / peaks, kept - 1)[:kept]) for row in trips])
 
     def add(self, bus: int) -> None:
         row = self._signatures[bus].astype(float)
@@ -124,10 +127,12 @@ def _choose(layout: _Layout, taken: Ints, free: Ints, count: int) -> list[int]:
 
 def _nearest(signatures: Floats, count: int) -> Ints:
     """For each signature, find the others that point most nearly the same way when every bus is seen."""
+    if len(signatures) > SKETCH:
+        signatures = np.random.default_rng(0).standard_normal((SKETCH, len(signatures)), np.float32) @ signatures
     directions = signatures / np.maximum(np.linalg.norm(signatures, axis=0), 1e-30)
     nearest = []
     for start in range(0, directions.shape[1], BRANCHES_AT_ONCE):
         likeness = directions[:, start : start + BRANCHES_AT_ONCE].T @ directions
         np.fill_diagonal(likeness[:, start:], -np.inf)
-        nearest.append(np.argpartition(-likeness, count, axis=1)[:, :count])
+        nearest.append(np.argpartition(-likeness, count, axis=1)[:, :count].copy())
     return np.vstack(nearest)

@@ -223,6 +223,7 @@ def test_a_listing_says_why_a_source_is_silent():
     ("rows", "faults"),
     [
         ("sensor,pmu\na,SOUTH\n", ["no column named 'station'"]),
+        ("sensor,station,Offset (rad)\na,SOUTH,2.1\n", ["'Offset (rad)' would not be used"]),
         ("sensor,station\n,SOUTH\n", ["no row names a sensor"]),
         ("sensor,station,offset\naa,S,\nb,,\nb,S,left\n", ["'aa'", "row 3: the station", "'left'", "row 3 feeds"]),
         ("sensor,station,channel\na,11,IA\nb,SOUTH,\nc,13,V\n", ["are VA, VB", "name the channel", "are #1, #2"]),

@@ -240,6 +240,14 @@ def test_a_faulty_table_is_refused_before_any_frame(saved, cause):
         read_readings(saved(FAULTY[cause]), SITE)
 
 
+def test_too_many_rows_are_refused_and_in_parquet_before_any_is_read(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MOST_ROWS", 2)
+    pd.DataFrame({"no time or sensor": range(3)}).to_parquet(tmp_path / "readings.parquet")
+    for path in (saved(CLEAN), tmp_path / "readings.parquet"):
+        with pytest.raises(InputError, match="limit of 2 rows"):
+            read(path)
+
+
 def test_a_time_that_the_zone_skipped_is_refused(saved):
     with pytest.raises(InputError, match="never happened in Europe/Paris"):
         read(saved("time,P1\n2025-03-30 02:30,1\n"), pressure_site("P1", timezone="Europe/Paris"))

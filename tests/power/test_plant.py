@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from monitor import InputError
-from monitor.core.clock import SECOND
+from monitor.core.clock import HOUR, SECOND
 from monitor.power import flow
 from monitor.power.angles import relative, wrap
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation
-from tests.power.rig import at, fault, simulate
+from tests.power.rig import at, fault, fitted, grid, simulate
 
 TRIP = FaultKind.TRIP
 ONE_ISLAND = np.zeros(39, int)
@@ -57,6 +57,14 @@ def test_chosen_trips_leave_the_grid_whole(full):
     lines = [each.element for each in Simulation(full, scenario).faults]
     assert len(set(lines)) == 4
     assert not replace(full.network, closed=~np.isin(full.network.branches, lines)).islands().any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_case_that_is_close_to_collapse_runs_at_its_daily_peak_and_still_differs_from_its_file(seed):
+    model = fitted(grid("case145"), ("1", "50", "100"))
+    real, ideal = (simulate(model, 1, start=6 * HOUR, seed=seed, model_error=error).values for error in (0.1, 0))
+    assert np.isfinite(real).all()
+    assert (real != ideal).any()
 
 
 def test_a_load_that_the_grid_cannot_carry_is_refused(full):

@@ -14,10 +14,9 @@ from monitor.core.files.merging import ENTRY, Entries
 from monitor.core.files.moments import Moments
 from monitor.core.files.numbers import parse_numbers
 from monitor.core.files.shelf import Shelf, Shelved
-from monitor.core.files.tables import Table, distinct_texts, matching
+from monitor.core.files.tables import Table, check_rows, distinct_texts, matching
 from monitor.core.files.times import TimeColumn
 
-MOST_ROWS = 1_000_000_000
 MOST_FAULTS = 1000
 
 _LOOKS_TIMED = r"^\d|\d:\d\d"
@@ -50,8 +49,7 @@ class ParsedTable:
 
         time_column, values, row_sensors, rows = TimeColumn(table.name, shelf), [], [], 0
         for chunk in table.chunks(set(self._numeric)):
-            if (rows := rows + len(chunk)) > MOST_ROWS:
-                raise InputError(f"{table.name} has more than the limit of {MOST_ROWS:,} rows")
+            check_rows(rows := rows + len(chunk), table.name)
             moments, sensors, block = self._parse(chunk)
             if len(self._faults) >= MOST_FAULTS:
                 break

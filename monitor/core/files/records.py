@@ -1,5 +1,6 @@
 """Small tables of text with named columns, such as lists of sensors or valves."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import pandas as pd
@@ -22,6 +23,13 @@ def read_records(
     counts = {column: header.count(title) for column, title in zip(columns, titles, strict=True)}
     faults = [f"no column named {column!r}" for column in columns if not counts[column] and column not in optional]
     faults += [f"several columns named {column!r}" for column in columns if counts[column] > 1]
+    # Passing over a column such as `offset (rad)` would silently leave its values out.
+    faults += [
+        f"the column {typed.strip()!r} would not be used; name it {column!r}, or take it out"
+        for column in optional
+        for typed in table.header
+        if not counts[column] and re.match(rf"{fold(column)}\b", fold(typed))
+    ]
     if faults:
         raise InputError(f"{table.name} is not a table of {','.join(columns)}", faults)
 

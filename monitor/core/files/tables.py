@@ -31,6 +31,7 @@ HEADER_CELLS_TESTED = 500
 HEADER_WITHIN_BYTES = 1 << 21
 LONGEST_LINE = HEADER_WITHIN_BYTES
 LARGEST_WORKBOOK = 128 << 20
+MOST_ROWS = 1_000_000_000
 CHUNK_CELLS = 1 << 20
 SAMPLE_CELLS = 20_000
 FURNITURE_ROWS = 5
@@ -71,6 +72,11 @@ def open_tables(source: TableSource, role: str, header_test: HeaderTest, enough:
         return _sheets(path, header_test, enough) if suffix in _WORKBOOKS else [_TextTable(path, header_test)]
 
 
+def check_rows(count: int, name: object) -> None:
+    if count > MOST_ROWS:
+        raise InputError(f"{name} has more than the limit of {MOST_ROWS:,} rows")
+
+
 def distinct_texts(cells: "pd.Series") -> tuple[Ints, "pd.Series"]:
     """Return the different cells as trimmed text, and which of them each cell is. Long tables repeat a lot."""
     codes, distinct = pd.factorize(cells)
@@ -103,6 +109,7 @@ class _FrameTable:
 class _ParquetTable(_FrameTable):
     def __init__(self, path: Path) -> None:
         self._file = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
+        check_rows(self._file.metadata.num_rows, path)
         first = next(self._file.iter_batches(256), None) or self._file.schema_arrow.empty_table()
         super().__init__(str(path), first.to_pandas(ignore_metadata=True), first_row=1)
 
