@@ -1,12 +1,14 @@
 """The rolling sample covariance, and whitening by it."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dposv, dpotrf, dtrtri
+from scipy.linalg.lapack import dpotrf, dtrtri
 
-from monitor.core.arrays import Floats
+from monitor.core.arrays import Floats, Ints, Mask
+
+INVERTED_VALUES = 1 << 18  # at a time, which bounds memory
 
 
 @dataclass
@@ -54,17 +56,26 @@ def completed(block: Floats, precision: Floats, uncertainty: Floats | None = Non
     missing = np.isnan(block)
     block = np.where(missing, 0.0, block)
     pulls = block @ precision
-    identity, rows_by_pattern = np.eye(missing.sum(axis=1).max(initial=0)), defaultdict(list)
-    for row in np.flatnonzero(missing.any(axis=1)).tolist():
-        rows_by_pattern[missing[row].tobytes()].append([row])
-    for rows in rows_by_pattern.values():
-        (absent,) = missing[rows[0][0]].nonzero()
-        square, cells = (absent[:, None], absent), (np.array(rows), absent)
-        conditional = dposv(precision[square], identity[: len(absent), : len(absent)])[1]
-        block[cells] = -pulls[cells] @ conditional
+    for rows, absent in _alike(missing):
+        square, cells = (absent[:, :, None], absent[:, None, :]), (rows[:, None], absent)
+        conditional = np.linalg.inv(precision[square])
+        block[cells] = -(pulls[cells][:, None] @ conditional)[:, 0]
         if uncertainty is not None:
-            uncertainty[square] += len(rows) * conditional
+            np.add.at(uncertainty, square, conditional * (len(rows) / len(absent)))
     return block
+
+
+def _alike(missing: Mask) -> Iterator[tuple[Ints, Ints]]:
+    """Yield rows that miss equally many values, and which: (rows, count), or (1, count) if all miss the same."""
+    counts = missing.sum(axis=1)
+    for count in np.unique(counts[counts > 0]).tolist():
+        rows = np.flatnonzero(counts == count)
+        absent = missing[rows].nonzero()[1].reshape(len(rows), count)
+        if (absent == absent[0]).all():
+            yield rows, absent[:1]
+        else:
+            most = max(1, INVERTED_VALUES // count**2)
+            yield from ((rows[at : at + most], absent[at : at + most]) for at in range(0, len(rows), most))
 
 
 def whitener(covariance: Floats) -> Floats:

@@ -14,7 +14,7 @@ from monitor.core.detector import Detector
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.power import episodes, windows
-from monitor.power.fitting import GAP, LEVEL_SPAN, Parameters, heard_in
+from monitor.power.fitting import GAP, Parameters, heard_in
 from monitor.power.grid import Grid
 from monitor.power.jumps import first_jump, increments_of
 from monitor.power.ledger import Ledger
@@ -22,6 +22,7 @@ from monitor.power.tape import LOOKBACK, WINDOW_FRAMES, Tape
 from monitor.power.watch import SHORT_WINDOW, Aftermath, Jump, Memory, Watch
 
 SLOWEST_STEP = 0.15 * SECOND  # between frames; slower ones can't see the instant, so a jump only hastens the next level
+FORETHOUGHT = 0.25 * SECOND  # before a level is due: several times what preparing for it takes
 
 
 class PowerDetector(Detector[Memory]):
@@ -75,7 +76,7 @@ class PowerDetector(Detector[Memory]):
         if memory.jump:
             episodes.prepare(self._watch, memory.jump)
         elif memory.aftermath:
-            if memory.due - memory.tape.times[-1] > LEVEL_SPAN:
+            if memory.due - memory.tape.times[-1] > FORETHOUGHT:
                 return
             windows.prepare(self._watch, memory.aftermath)
         self._prepared_for = awaited

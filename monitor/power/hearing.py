@@ -40,7 +40,7 @@ class Hearing:
             return None
         telling = heard[telling_channels(grid, scenery.buses[heard], change.of(heard))]
         scene = scenery.scene(closed, before, heard, telling)
-        return scene and cls(scene, change.of(telling))
+        return cls(scene, change.of(telling)) if scene else None
 
     @property
     def grid(self) -> Grid:

@@ -26,7 +26,9 @@ class Reach:
         active = np.hypot(np.where(response.joining[branches], JOINING_ERROR * size, flow_spread), error * size)
         self.spreads = np.column_stack([active, REACTIVE_ERROR * np.hypot(size, active)])
         """(branches, 2): of the P and the Q that each carries."""
-        self.singles = self.signatures(np.arange(len(branches))[:, None])
+        each = np.arange(len(branches))[:, None]
+        self._alone = self._solve(each)
+        self.singles = self.signatures(each)
 
     def signatures(self, cases: Ints) -> Floats:
         """Return (channels, cases), to first order."""
@@ -40,6 +42,11 @@ class Reach:
 
     def injections(self, cases: Ints) -> tuple[Floats, Floats]:
         """As `Response.switching`."""
+        if cases.shape[1] > 1:
+            return self._solve(cases)
+        return self._alone[0][cases[:, 0]], self._alone[1][cases[:, 0]]
+
+    def _solve(self, cases: Ints) -> tuple[Floats, Floats]:
         places = self._terminals(cases)
         return self.response.switching(self.branches[cases], self._inverse[places[:, :, None], places[:, None, :]])
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.sparse.linalg import SuperLU
 
 from monitor.core.arrays import Floats, Ints
 from monitor.power import flow
@@ -51,7 +51,16 @@ class Response:
             )
             diagonal = flow.real_blocks(devices, np.zeros_like(devices))
         diagonal[[0, 1], [0, 1]] += np.where(live, LEAKAGE, flow.RIGID)
-        self.factors = flow.factorise(flow.assemble(grid, diagonal))
+        self._jacobian = flow.assemble(grid, diagonal)
+
+    @cached_property
+    def factors(self) -> SuperLU:
+        return flow.factorise(self._jacobian)
+
+    @cached_property
+    def _transposed(self) -> SuperLU:
+        """SuperLU takes three times as long to solve with the transpose of what it has factorised."""
+        return flow.factorise(self._jacobian.T.tocsc())
 
     @cached_property
     def sensitivity(self) -> Floats:
@@ -72,7 +81,7 @@ class Response:
 
     def effects(self, gradients: Floats) -> Floats:
         """Return how each injection changes the quantities whose gradients in u are these columns."""
-        return np.asarray(self.factors.solve(gradients, "T"))  # type: ignore[call-overload]  # the stubs lack `trans`
+        return np.asarray(self._transposed.solve(gradients))
 
     def terminals(self, branches: Ints) -> Ints:
         """Return the unknowns at each branch's ends, (..., 4): two angles and then two voltages."""
@@ -81,9 +90,12 @@ class Response:
 
     def gradients(self, branches: Ints) -> Floats:
         """Return how the power entering each branch changes with its `terminals`, (branches, 4, 4)."""
-        terms = self.terms[branches]
-        own = terms.sum(axis=2)[:, :, None] * np.eye(2) * self.settled
-        return flow.real_blocks(terms, own).transpose(2, 0, 3, 1, 4).reshape(-1, 4, 4)
+        return self._gradients[branches]
+
+    @cached_property
+    def _gradients(self) -> Floats:
+        own = self.terms.sum(axis=2)[:, :, None] * np.eye(2) * self.settled
+        return flow.real_blocks(self.terms, own).transpose(2, 0, 3, 1, 4).reshape(-1, 4, 4)
 
     def switching(self, branches: Ints, inverse: Floats) -> tuple[Floats, Floats]:
         """Find the injections that stand for switching some branches together, by Woodbury's identity.
@@ -107,7 +119,8 @@ class Response:
         grid, terminals = self.grid, self.terminals(branches).ravel()
         closed = grid.closed.copy()
         closed[branches] ^= True
-        change = block_diag(*(np.where(grid.closed[branches], 1, -1)[:, None, None] * self.gradients(branches)))
+        blocks = np.where(grid.closed[branches], 1, -1)[:, None, None] * self.gradients(branches)
+        change = np.einsum("bij,bc->bicj", blocks, np.eye(len(blocks))).reshape(len(terminals), -1)
         woodbury = columns @ np.linalg.solve(np.eye(len(change)) - change @ columns[terminals], change)
         for _ in range(REFINEMENTS):
             both = state.reshape(2, -1)

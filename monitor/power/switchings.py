@@ -98,7 +98,7 @@ class Switchings:
             return float(self.priors.branches[branches[0]])
         total = 1e-300
         for first in branches:
-            others, near = branches[branches != first], np.asarray(np.isin(ends, ends[first]).any(axis=1))
+            others, near = branches[branches != first], (ends[:, :, None] == ends[first]).any(axis=(1, 2))
             near[first] = False
             shares = 1 - CORRIDOR_SHARE + CORRIDOR_SHARE * near[others] / max(usual[near].sum(), 1e-300)
             total += np.exp(self.priors.branches[first]) * np.prod(PAIRED * usual[others] * shares)

@@ -1,8 +1,10 @@
 """Which trips a set of PMUs can see, and which it can tell apart, at the case file's operating point."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy.sparse import csr_array
 from scipy.special import expit
 
 from monitor.core.arrays import Floats, Ints, Mask
@@ -16,21 +18,35 @@ SHAPE_ERROR = 0.02  # of a signature's length: what the model's errors add to it
 AMPLITUDE_ERROR = 0.15
 LOOK_ALIKE = 4.0  # squared standard deviations between two signatures, within which the wrong one is often named
 BRANCHES_AT_ONCE = 256
+SOLVED_AT_ONCE = 16  # columns; more no longer fit in the CPU's cache
 
 
 def trip_signatures(grid: Grid, buses: Ints) -> Floats:
     """Return the step in these buses' angles at the instant when each branch opens, (buses, branches)."""
-    response = Response(grid, buses, settled=False)
-    signatures = np.zeros((len(buses), len(grid.branches)), np.float32)
+    response, injections = _trips(grid)
+    signatures = np.empty((len(buses), len(grid.branches)), np.float32)
+    for start in range(0, len(buses), SOLVED_AT_ONCE):
+        watching = buses[start : start + SOLVED_AT_ONCE]
+        gradients = np.zeros((2 * response.count, len(watching)), order="F")
+        gradients[watching, np.arange(len(watching))] = 1
+        # A bus that goes dead has no angle, and its PMU shows that as plainly as any step.
+        signatures[start : start + SOLVED_AT_ONCE] = (injections @ response.effects(gradients)).T.clip(-1, 1)
+    return np.asarray(signatures)
+
+
+@lru_cache(1)  # placing asks about one grid twice
+def _trips(grid: Grid) -> tuple[Response, csr_array]:
+    """Return the grid's response, and the injections that stand for each branch's trip, (branches, 2·buses)."""
+    response = Response(grid, np.arange(len(grid.buses)), settled=False)
     live = np.flatnonzero(grid.closed & (response.islands[grid.ends[:, 0]] >= 0))
-    for start in progress(range(0, len(live), BRANCHES_AT_ONCE), "tripping each branch"):
-        branches = live[start : start + BRANCHES_AT_ONCE]
-        unknowns, places = np.unique(response.terminals(branches), return_inverse=True)
-        columns = response.columns(unknowns)
-        injections, _ = response.switching(branches[:, None], columns[unknowns][places[:, :, None], places[:, None, :]])
-        signatures[:, branches] = np.einsum("cbt,bt->cb", columns[buses][:, places], injections)
-    # A bus that goes dead has no angle, and its PMU shows that as plainly as any step.
-    return np.asarray(signatures.clip(-1, 1))
+    terminals, inverse, size = response.terminals(live), np.empty((len(live), 4, 4)), 2 * response.count
+    for start in progress(range(0, size, SOLVED_AT_ONCE), "tripping each branch"):
+        columns = response.columns(np.arange(start, min(size, start + SOLVED_AT_ONCE)))
+        branches, places = np.nonzero((start <= terminals) & (terminals < start + SOLVED_AT_ONCE))
+        inverse[branches, :, places] = columns[terminals[branches], terminals[branches, places, None] - start]
+    injections, _ = response.switching(live[:, None], inverse)
+    cells = np.repeat(live, 4), terminals.ravel()
+    return response, csr_array((injections.ravel(), cells), shape=(len(grid.branches), size))
 
 
 def separation(own: Floats, cross: Floats, other: Floats, spread: float | Floats = AMPLITUDE_ERROR) -> Floats:
