@@ -19,6 +19,7 @@ from monitor.stream.metrics import Metrics
 from monitor.stream.outlet import Outlet
 from monitor.stream.reader import open_anomalies, read_events
 from monitor.stream.runners import Runner
+from monitor.stream.turns import Turns
 
 T = TypeVar("T")
 
@@ -31,6 +32,7 @@ class Facilities:
     lease: Lease
     outlet: Outlet
     metrics: Metrics
+    turns: Turns
     runner: Callable[[Monitored], Runner]
     bounds: Callable[[TopicPartition], Awaitable[tuple[int, int]]]
     """The first offset that a partition holds, and the one after its last."""

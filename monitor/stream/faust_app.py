@@ -2,16 +2,17 @@
 
 Faust runs the agents, the consumer's thread, the producer and rebalances. Three things differ from a stock app:
 
-- An agent's event is a whole fetch of one partition. Faust's cost for each event is several times a detector's for
-  a frame.
+- An agent's event is all that one fetch brings of its topic. Faust's cost for each event is several times a
+  detector's for a frame.
 - Offsets are ours to keep and commit, because they mean nothing without the state that goes with them.
-- Clients are built from our connection settings, which also shortens Faust's fixed fetch wait of 1.5 s.
+- Clients are built from our connection settings, and Faust's consumer leaves the fetching to a quicker one.
 """
 
 # Faust's interfaces don't declare the members that are used and replaced here.
 # mypy: disable-error-code="attr-defined, arg-type, override, type-arg, misc, no-any-return"
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
@@ -24,11 +25,12 @@ from faust.types import TP, ConsumerMessage
 from mode import CrashingSupervisor
 
 from monitor.stream.connection import Connection
-from monitor.stream.fetching import Stretch, StretchConsumer
+from monitor.stream.fetching import Stretch
+from monitor.stream.group import GroupConsumer
 
 T = TypeVar("T")
 
-# Stretches that may wait for an agent.
+# Fetches that may wait for an agent.
 CHANNEL_SIZE = 8
 # How long the group waits for its members to store their state.
 REBALANCE_SECONDS = 30
@@ -76,9 +78,9 @@ class StreamApp(faust.App):
         return self.producer._ensure_producer()
 
     @property
-    def kafka_consumer(self) -> StretchConsumer:
+    def kafka_consumer(self) -> GroupConsumer:
         """Its coroutines must go through `in_consumer_thread`."""
-        consumer: StretchConsumer = self.consumer._thread._ensure_consumer()
+        consumer: GroupConsumer = self.consumer._thread._ensure_consumer()
         return consumer
 
     @property
@@ -93,10 +95,11 @@ class StreamApp(faust.App):
     def in_consumer_thread(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.consumer._thread.thread_loop))
 
-    def _agent(self) -> Callable[[AsyncIterable[Stretch]], Awaitable[None]]:
-        async def agent(stretches: AsyncIterable[Stretch]) -> None:
-            async for stretch in stretches:
-                await self.processor.accept(stretch)
+    def _agent(self) -> Callable[[AsyncIterable[list[Stretch]]], Awaitable[None]]:
+        async def agent(fetches: AsyncIterable[list[Stretch]]) -> None:
+            async for stretches in fetches:
+                for stretch in stretches:
+                    await self.processor.accept(stretch)
 
         return agent
 
@@ -127,9 +130,9 @@ class _Undecoded(faust.Schema):
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):
-    def _create_worker_consumer(self, _transport: object) -> StretchConsumer:
+    def _create_worker_consumer(self, _transport: object) -> GroupConsumer:
         session_ms = int(1000 * self.app.conf.broker_session_timeout)
-        return StretchConsumer(
+        return GroupConsumer(
             self.app.connection,
             group_id=self.app.conf.id,
             partition_assignment_strategy=[RoundRobinPartitionAssignor],
@@ -163,10 +166,13 @@ class _Consumer(driver.Consumer):
                 await self.wait(self.can_resume_flow)
                 continue
             generation = self.app.consumer_generation_id
+            by_topic = defaultdict(list)
             for stretch in await self.app.processor.fetch():
+                by_topic[stretch.place.topic].append(stretch)
+            for stretches in by_topic.values():
                 if self.flow_active and generation == self.app.consumer_generation_id:
-                    place = TP(*stretch.place)
-                    fields = (*place, stretch.start, 0.0, 0, None, b"", stretch, None, 0, 0, place)
+                    place = TP(*stretches[0].place)
+                    fields = (*place, stretches[0].start, 0.0, 0, None, b"", stretches, None, 0, 0, place)
                     await self.callback(ConsumerMessage(*fields, generation_id=generation))
 
 

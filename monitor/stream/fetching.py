@@ -1,21 +1,32 @@
-"""Stretches of partitions, fetched with aiokafka from offsets that the caller keeps."""
+"""Stretches of partitions, from offsets that the caller keeps.
+
+librdkafka fetches them. It takes a fifth of aiokafka's time, and does so without holding the interpreter.
+"""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
-from aiokafka.errors import NoOffsetForPartitionError, OffsetOutOfRangeError
+import confluent_kafka
+from aiokafka import TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from monitor.stream.connection import Connection
+from monitor.stream.logs import Throttle, log
 from monitor.stream.messages import Message
-from monitor.stream.reader import read_from
+from monitor.stream.polling import open_consumer, sort_out
 
-# How long a broker may sit on a fetch. A partition that was left out of it waits that long.
-FETCH_WAIT_MS = 25
-FETCH_BYTES = 2 << 20
+# Handing messages over costs as much as hundreds of frames, so those that come this close together go as one.
+LINGER_SECONDS = 0.003
+MOST_MESSAGES = 10_000
+ANSWER_SECONDS = 2
+
+_SETTINGS = {"auto.offset.reset": "error", "queued.max.messages.kbytes": 2 << 10, "fetch.queue.backoff.ms": 1}
 
 
 @dataclass(frozen=True)
@@ -30,80 +41,95 @@ class Stretch:
     """Whether the partition has no offset `start`, any longer or yet."""
 
 
-class StretchConsumer(AIOKafkaConsumer):  # type: ignore[misc]
-    def __init__(self, connection: Connection, **settings: Any) -> None:
-        super().__init__(
-            **connection.aiokafka_settings(),
-            enable_auto_commit=False,
-            auto_offset_reset="none",
-            isolation_level="read_committed",
-            fetch_max_wait_ms=FETCH_WAIT_MS,
-            max_partition_fetch_bytes=FETCH_BYTES,
-            **settings,
-        )
-        self._connection = connection
+class StretchReader:
+    """One thread owns the consumer, so that waiting for it and closing it hold nothing else up."""
 
-    async def start(self) -> None:
-        await super().start()
-        # Fetching from a broker halts for this long when one partition's records are left lying.
-        self._fetcher._prefetch_backoff = FETCH_WAIT_MS / 1000
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._throttle = connection, Throttle()
+        self._thread = ThreadPoolExecutor(1, "reader")
+        self._consumer: Consumer | None = None
+        self._positions: dict[TopicPartition, int] = {}
+        self.ends: dict[TopicPartition, int] = {}
+        """The offset after each partition's last, as of the latest fetch."""
 
     async def stretches(self, starts: Mapping[TopicPartition, int], patience: float) -> list[Stretch]:
-        assignment = self._subscription.subscription.assignment
-        states = {place: state for place in starts if assignment and (state := assignment.state_value(place))}
-        if not states:
-            return []
-        for place, state in states.items():
-            if not state.has_valid_position or state.position != starts[place]:
-                self.seek(place, starts[place])
-        try:
-            fetched = await self.getmany(*states, timeout_ms=1000 * patience)
-        except NoOffsetForPartitionError:
-            return []
-        except OffsetOutOfRangeError as error:
-            return [Stretch(place, start, start, [], True) for place, start in error.args[0].items()]
-        except UnicodeDecodeError:
-            return await self._read_leniently({place: starts[place] for place in states})
-        if not assignment.active:
-            return []
-        return [
-            Stretch(place, starts[place], state.position, [_message(record) for record in fetched.get(place, ())])
-            for place, state in states.items()
-            if state.position != starts[place]
+        return await asyncio.wrap_future(self._thread.submit(self._read, starts, patience))
+
+    def restart(self) -> None:
+        """Forget all that is known of the topics, which may have been replaced."""
+        self._thread.submit(self._disconnect)
+
+    def close(self) -> None:
+        self.restart()
+        self._thread.shutdown(wait=False)
+
+    def _read(self, starts: Mapping[TopicPartition, int], patience: float) -> list[Stretch]:
+        consumer = self._consumer = self._consumer or self._connect(starts)
+        self._move_to(consumer, starts)
+        records: list[Any] = consumer.consume(MOST_MESSAGES, 0)
+        if not records and (first := consumer.poll(patience)) is not None:
+            time.sleep(LINGER_SECONDS)
+            records = [first, *consumer.consume(MOST_MESSAGES, 0)]
+        messages, notices = sort_out(records)
+        by_place = defaultdict(list)
+        for message in messages:
+            by_place[message.topic, message.partition].append(message)
+        for place in starts:
+            if own := by_place[place]:
+                self._positions[place] = own[-1].offset + 1
+            if (end := consumer.get_watermark_offsets(_spelled(place), cached=True)[1]) >= 0:
+                self.ends[place] = end
+        troubled = {place for notice in notices if (place := self._heed(notice))}
+        found = [
+            Stretch(place, start, self._positions[place], by_place[place])
+            for place, start in starts.items()
+            if self._positions[place] != start
         ]
+        if troubled:
+            unmoved = (place for place in troubled if self._positions[place] == starts[place])
+            lacking = [place for place in unmoved if self._lacks(consumer, place, starts[place])]
+            found += [Stretch(place, starts[place], starts[place], [], out_of_range=True) for place in lacking]
+            self._disconnect()
+        return found
 
-    async def check_membership(self) -> None:
-        """Do what a fetch does for the group, since a member without partitions never fetches.
+    def _heed(self, notice: Any) -> TopicPartition | None:
+        """Return the partition if the consumer may have given up on it."""
+        place, error = TopicPartition(notice.topic(), notice.partition()), notice.error()
+        if error.code() == KafkaError._PARTITION_EOF and place in self._positions:
+            # Transactions leave offsets that no message has.
+            self._positions[place] = max(self._positions[place], notice.offset())
+            return None
+        if self._throttle.allows(error.name()):
+            log.warning("a fetch failed", topic=place.topic, partition=place.partition, error=error.str())
+        return place if place in self._positions else None
 
-        That is to show that it is not idle, and to raise the group's refusal to have it.
-        """
-        if self._coordinator:
-            with self._subscription.fetch_context():
-                self._coordinator.check_errors()
+    def _move_to(self, consumer: Consumer, starts: Mapping[TopicPartition, int]) -> None:
+        """The library drops what it had fetched of a partition that is taken from it."""
+        if stale := [place for place, position in self._positions.items() if starts.get(place) != position]:
+            consumer.incremental_unassign([_spelled(place) for place in stale])
+        if new := [place for place, start in starts.items() if self._positions.get(place) != start]:
+            consumer.incremental_assign([_spelled(place, starts[place]) for place in new])
+        self._positions = dict(starts)
 
-    def known_end(self, place: TopicPartition) -> int | None:
-        """Return the offset after a partition's last, as of the latest fetch."""
-        assignment = self._subscription.subscription.assignment
-        return state.highwater if assignment and (state := assignment.state_value(place)) else None
+    def _lacks(self, consumer: Consumer, place: TopicPartition, offset: int) -> bool:
+        with suppress(KafkaException):
+            first, end = consumer.get_watermark_offsets(_spelled(place), ANSWER_SECONDS)
+            return not first <= offset <= end
+        return False
 
-    async def bounds(self, place: TopicPartition) -> tuple[int, int]:
-        """Return the first offset that a partition holds, and the one after its last."""
-        return (await self.beginning_offsets([place]))[place], (await self.end_offsets([place]))[place]
+    def _connect(self, places: Collection[TopicPartition]) -> Consumer:
+        consumer = open_consumer(self._connection, _SETTINGS)
+        # Asking first finds the leaders, which the library would otherwise wait half a second for.
+        with suppress(KafkaException):
+            for topic in {place.topic for place in places}:
+                consumer.list_topics(topic, ANSWER_SECONDS)
+        return consumer
 
-    async def _read_leniently(self, starts: Mapping[TopicPartition, int]) -> list[Stretch]:
-        """Get past a header whose name is not UTF-8, which brokers accept and aiokafka can't read."""
-        buffered = [place for place in starts if place in self._fetcher._records]
-        for place, start in starts.items():
-            self.seek(place, start)
-        reads = (partial(read_from, self._connection, p.topic, p.partition, starts[p]) for p in buffered)
-        read = await asyncio.gather(*map(asyncio.to_thread, reads))
-        return [
-            Stretch(place, starts[place], messages[-1].offset + 1, messages)
-            for place, messages in zip(buffered, read, strict=True)
-            if messages
-        ]
+    def _disconnect(self) -> None:
+        consumer, self._consumer, self._positions = self._consumer, None, {}
+        if consumer:
+            consumer.close()
 
 
-def _message(record: Any) -> Message:
-    timestamp = -1 if record.timestamp is None else record.timestamp
-    return Message(record.topic, record.partition, record.offset, timestamp, record.key, record.value, record.headers)
+def _spelled(place: TopicPartition, *offset: int) -> confluent_kafka.TopicPartition:
+    return confluent_kafka.TopicPartition(*place, *offset)

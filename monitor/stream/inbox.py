@@ -6,18 +6,15 @@ what it has missed with a consumer of its own, so that it holds nobody up.
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 from aiokafka import TopicPartition
 
 from monitor.stream.connection import Connection
-from monitor.stream.fetching import Stretch, StretchConsumer
+from monitor.stream.fetching import Stretch, StretchReader
 from monitor.stream.messages import Message
 
-# With this much waiting for a network that keeps up, the shared reader pauses...
-FULL_BYTES = 2 << 20
-# ...and with this much for one that doesn't, the messages are left to Kafka to keep.
+# With this much waiting for a network, its messages are left to Kafka to keep.
 OVERFLOW_BYTES = 16 << 20
 
 
@@ -26,16 +23,12 @@ class Inbox:
         """`shared` gives the offset up to which the shared reader has handed messages out."""
         self._connection, self._place, self._key, self.shared_offset = connection, place, key, shared
         self._arrival = asyncio.Event()
-        self._own_reader: StretchConsumer | None = None
+        self._own_reader: StretchReader | None = None
         self._messages: list[Message] = []
-        self._bytes = 0
+        self.weight = 0
         self._truncated = False
         # All of the network's messages from here to the shared reader's offset are waiting.
         self._start = shared()
-
-    @property
-    def full(self) -> bool:
-        return self._bytes > FULL_BYTES
 
     @property
     def shared(self) -> bool:
@@ -44,13 +37,13 @@ class Inbox:
 
     def put(self, messages: list[Message]) -> None:
         self._messages += messages
-        self._bytes += sum(message.weight for message in messages)
-        if self._bytes > OVERFLOW_BYTES:
+        self.weight += sum(message.weight for message in messages)
+        if self.weight > OVERFLOW_BYTES:
             self.empty()
         self._arrival.set()
 
     def empty(self) -> None:
-        self._messages, self._bytes, self._start = [], 0, self.shared_offset()
+        self._messages, self.weight, self._start = [], 0, self.shared_offset()
 
     def note_truncation(self) -> None:
         """The broker has lost the end of the partition, so that offsets will be used again."""
@@ -59,12 +52,12 @@ class Inbox:
     async def take(self, offset: int, patience: float) -> Stretch:
         """Return what follows an offset, which is nothing if `patience` seconds pass first."""
         if offset >= self._start:
-            await self.close()
+            self.close()
             if not self._messages:
                 self._arrival.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(patience):
-                        await self._arrival.wait()
+                alarm = asyncio.get_running_loop().call_later(patience, self._arrival.set)
+                await self._arrival.wait()
+                alarm.cancel()
         if self._truncated:
             self._truncated = False
             return Stretch(self._place, offset, offset, [], out_of_range=True)
@@ -74,16 +67,13 @@ class Inbox:
         self.empty()
         return Stretch(self._place, offset, max(offset, self._start), messages)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         reader, self._own_reader = self._own_reader, None
         if reader:
-            await reader.stop()
+            reader.close()
 
     async def _read_missed(self, offset: int, patience: float) -> Stretch:
-        if self._own_reader is None:
-            self._own_reader = StretchConsumer(self._connection)
-            await self._own_reader.start()
-            self._own_reader.assign([self._place])
+        self._own_reader = self._own_reader or StretchReader(self._connection)
         for stretch in await self._own_reader.stretches({self._place: offset}, patience):
             end = max(offset, min(stretch.end, self._start))
             ours = [message for message in stretch.messages if message.key == self._key and message.offset < end]

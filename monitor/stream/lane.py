@@ -47,6 +47,8 @@ class Lane:
         self._runner = facilities.runner(model)
         self._resumer = Resumer(model.site, place, self._runner, facilities)
         self._labels, self._log = (model.site.domain, model.site.name), log.bind(network=model.site.name)
+        self._frames = facilities.metrics.frames.labels(*self._labels)
+        self._latency = facilities.metrics.latency.labels(model.site.domain)
         self._status: Status | None = None
         self._group_offset = inbox.shared_offset()
         self._turn, self._storing = asyncio.Lock(), asyncio.Lock()
@@ -89,7 +91,7 @@ class Lane:
             task.cancel()
         await asyncio.wait({self._task, self._store_task})
         self._runner.close()
-        await self.inbox.close()
+        self.inbox.close()
 
     async def _run(self) -> NoReturn:
         while True:
@@ -103,7 +105,7 @@ class Lane:
                 self.running = False
                 self._facilities.metrics.failures.labels(*self._labels).inc()
                 self._log.exception("network failed; it starts again from its checkpoint", after=self._retry_seconds)
-            await self.inbox.close()
+            self.inbox.close()
             await asyncio.sleep(self._retry_seconds)
             self._retry_seconds = min(2 * self._retry_seconds, LAST_RETRY_SECONDS)
 
@@ -121,11 +123,12 @@ class Lane:
             self.position = self.position._replace(offset=stretch.end)
 
     async def _step(self, messages: list[Message]) -> None:
-        outlet, metrics = self._facilities.outlet, self._facilities.metrics
+        outlet = self._facilities.outlet
         await self._facilities.lease.settled.wait()
         async with self._turn:
             outcome = await self._take(messages)
             if outcome.events:
+                self._facilities.turns.rest()
                 await outlet.announce(self.site, outcome.events)
                 self._status_due = 0
             self._status_due = min(self._status_due, time.monotonic() + TICK_SECONDS)
@@ -133,11 +136,10 @@ class Lane:
                 await outlet.reject(*self._labels, outcome.rejections)
             self.position = self.position._replace(offset=messages[-1].offset + 1)
         self._step_seconds = time.monotonic() - self.active_at
-        metrics.frames.labels(*self._labels).inc(outcome.frames)
-        metrics.latency.labels(self.site.domain).observe(max(0, time.time() - messages[0].timestamp / 1000))
+        self._frames.inc(outcome.frames)
+        self._latency.observe(max(0, time.time() - messages[0].timestamp / 1000))
         if outcome.frames and messages[0].offset > self._suspects.last:
             self._retry_seconds = FIRST_RETRY_SECONDS
-        await asyncio.sleep(0)
 
     async def _take(self, messages: list[Message]) -> Outcome:
         if rejection := self._suspects.verdict(messages):

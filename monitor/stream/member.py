@@ -17,7 +17,7 @@ from monitor.stream.cluster import Cluster
 from monitor.stream.connection import Connection
 from monitor.stream.facilities import Facilities, in_background
 from monitor.stream.faust_app import StreamApp
-from monitor.stream.fetching import Stretch
+from monitor.stream.fetching import Stretch, StretchReader
 from monitor.stream.lane import Lane
 from monitor.stream.lease import Lease
 from monitor.stream.logs import log
@@ -26,12 +26,11 @@ from monitor.stream.outlet import Outlet
 from monitor.stream.partition import Partition
 from monitor.stream.runners import Child, ChildRunner, LocalRunner, Runner
 from monitor.stream.settings import WorkerSettings
+from monitor.stream.turns import Turns
 
 T = TypeVar("T")
 
 COMMIT_SECONDS = 1
-# A fetch costs as much as hundreds of frames, so messages that come this close together share one.
-FETCH_SPACING_SECONDS = 0.004
 # How long a fetch waits for news, and how long while another partition may want to go on.
 IDLE_SECONDS, CROWDED_SECONDS = 0.25, 0.005
 # How long steps under way and their checkpoints may take: at a rebalance, when the whole group waits, and at the end.
@@ -58,11 +57,13 @@ class Member:
             self.lease,
             outlet,
             self.metrics,
+            Turns(),
             self._runner,
             self._bounds,
         )
         children = cycle([Child() for _ in range(settings.processes)])
         self._children = {model.site.source: next(children) for model in models if model.slow}
+        self._reader = StretchReader(connection)
         self._partitions: dict[TopicPartition, Partition] = {}
         self._generation, self.fetched_at = -1, time.monotonic()
         self.stopping = False
@@ -86,8 +87,11 @@ class Member:
             child.kill()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._app.stop(), ANSWER_SECONDS)
+        self._reader.close()
 
     async def on_assigned(self, places: set[TopicPartition], generation: int) -> None:
+        await self._app.in_consumer_thread(self._app.kafka_consumer.stop_fetching())
+        self._reader.restart()
         topics = await _persistently(lambda: in_background(lambda: self._cluster.ensure(self._models)))
         # After a generation without us, others have moved these networks on.
         unbroken, self._generation = generation == self._generation + 1, generation
@@ -112,7 +116,6 @@ class Member:
         await self._hand_over(HANDOVER_SECONDS if self.lease.valid else IDLE_SECONDS)
 
     async def fetch(self) -> list[Stretch]:
-        await asyncio.sleep(self.fetched_at + FETCH_SPACING_SECONDS - time.monotonic())
         self.fetched_at = time.monotonic()
         for partition in self._partitions.values():
             partition.skip_what_all_have_seen()
@@ -121,7 +124,7 @@ class Member:
         if not (starts and self.lease.settled.is_set()):
             await asyncio.sleep(timeout)
             return []
-        stretches = await self._app.in_consumer_thread(self._app.kafka_consumer.stretches(starts, timeout))
+        stretches = await self._reader.stretches(starts, timeout)
         for stretch in stretches:
             if (owner := self._partitions.get(stretch.place)) and owner.fetched == stretch.start:
                 owner.fetched = stretch.end
@@ -172,14 +175,16 @@ class Member:
 
     def _runner(self, model: Monitored) -> Runner:
         wait = self._settings.wait_of(model.site)
-        return ChildRunner(model, wait, self._children[model.site.source]) if model.slow else LocalRunner(model, wait)
+        if model.slow:
+            return ChildRunner(model, wait, self._children[model.site.source])
+        return LocalRunner(model, wait, self._facilities.turns)
 
     def lanes(self) -> list[Lane]:
         return [lane for partition in self._partitions.values() for lane in partition.lanes.values()]
 
     def _vitals(self) -> Iterator[Vitals]:
         for place, partition in self._partitions.items():
-            end = self._app.kafka_consumer.known_end(place)
+            end = self._reader.ends.get(place)
             yield from (lane.vitals(end) for lane in partition.lanes.values())
 
 

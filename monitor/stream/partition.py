@@ -16,6 +16,9 @@ from monitor.stream.logs import log
 from monitor.stream.messages import Message
 from monitor.stream.rejections import Reason, Rejection
 
+# Enough to work on while fetching starts again.
+FULL_BYTES = 8 << 20
+
 
 class Partition:
     def __init__(
@@ -34,8 +37,8 @@ class Partition:
 
     @property
     def crowded(self) -> bool:
-        """Whether a network that is quick, and so will soon have room, has enough to do."""
-        return any(lane.inbox.full and lane.inbox.shared and lane.brisk for lane in self.lanes.values())
+        """Whether the networks that are quick, and so will soon have room, have enough to do."""
+        return sum(lane.inbox.weight for lane in self.lanes.values() if lane.inbox.shared and lane.brisk) > FULL_BYTES
 
     @property
     def committable(self) -> int:

@@ -4,9 +4,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
-from operator import methodcaller
 from threading import Event as Signal
-from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
@@ -15,7 +13,8 @@ from monitor.core.errors import InputError
 from monitor.core.events import Event, Stage
 from monitor.stream.cluster import PATIENCE_SECONDS, Cluster
 from monitor.stream.connection import Connection
-from monitor.stream.messages import Headers, Message
+from monitor.stream.messages import Message
+from monitor.stream.polling import open_consumer, sort_out
 from monitor.stream.wire import decode_event
 
 # How often a follower looks for topics and partitions that are new.
@@ -27,17 +26,7 @@ SILENCE_SECONDS = 60
 # A duplicate follows its original by no more than a worker does again after a fault.
 IDS_REMEMBERED = 200_000
 
-_SETTINGS = {
-    "group.id": "mainsight-reader",  # the library wants one; the group is never joined
-    "enable.auto.commit": False,
-    "enable.partition.eof": True,
-    "auto.offset.reset": "earliest",
-    "fetch.wait.max.ms": 20,
-    "fetch.queue.backoff.ms": 10,
-    "queued.max.messages.kbytes": 16 << 10,
-    "socket.nagle.disable": True,
-}
-_LASTING_ERRORS = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
+_SETTINGS = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 16 << 10}
 
 
 def read_batches(
@@ -49,20 +38,12 @@ def read_batches(
 ) -> Iterator[list[Message]]:
     """Yield what the wanted partitions hold, from a broker time on. A follower gets an empty list when all is quiet."""
     try:
-        with closing(Consumer(cluster.connection.librdkafka_settings() | _SETTINGS)) as consumer:
+        with closing(open_consumer(cluster.connection, _SETTINGS)) as consumer:
             reading = _Reading(cluster, consumer, wanted, since)
             reading.discover()
             yield from reading.follow(stop or Signal()) if follow else reading.to_end(stop or Signal())
     except KafkaException as error:
         raise InputError(f"can't read from {cluster.connection.broker}: {error.args[0].str()}") from None
-
-
-def read_from(connection: Connection, topic: str, partition: int, offset: int) -> list[Message]:
-    """Return a few messages from an offset on, or none if they are not to be had."""
-    with closing(Consumer(connection.librdkafka_settings() | _SETTINGS | {"auto.offset.reset": "error"})) as consumer:
-        consumer.assign([TopicPartition(topic, partition, offset)])
-        polls = (_poll(consumer)[0] for _ in range(10 * PATIENCE_SECONDS))
-        return next(filter(None, polls), [])
 
 
 def read_events(connection: Connection, follow: bool = False, stop: Signal | None = None) -> Iterator[Event]:
@@ -142,31 +123,9 @@ class _Reading:
                 raise InputError(f"the broker at {self._cluster.connection.broker} has stopped answering")
 
     def _poll(self) -> list[Message]:
-        batch, ended = _poll(self._consumer)
-        self._unfinished -= ended
+        # `consume` alone would hold the first message back until its timeout.
+        first = self._consumer.poll(0.1)
+        batch, notices = sort_out([] if first is None else [first, *self._consumer.consume(255, 0)])
+        ends = (notice for notice in notices if notice.error().code() == KafkaError._PARTITION_EOF)
+        self._unfinished -= {(end.topic(), end.partition()) for end in ends}
         return batch
-
-
-def _poll(consumer: Consumer) -> tuple[list[Message], set[tuple[str, int]]]:
-    """Return the messages that have come, and the partitions whose end was reached."""
-    # `consume` alone would hold the first message back until its timeout.
-    first = consumer.poll(0.1)
-    records: list[Any] = [] if first is None else [first, *consumer.consume(255, 0)]
-    batch, ended = [], set()
-    for record in records:
-        if (error := record.error()) is None:
-            place = record.topic(), record.partition(), record.offset()
-            batch.append(Message(*place, record.timestamp()[1], record.key(), record.value(), _headers(record)))
-        elif error.code() == KafkaError._PARTITION_EOF:
-            ended.add((record.topic(), record.partition()))
-        elif error.fatal() or error.code() in _LASTING_ERRORS:
-            raise KafkaException(error)
-    return batch, ended
-
-
-def _headers(record: Any) -> Headers:
-    # For a name that is not UTF-8 the library returns with an exception pending, which only an indirect call notices.
-    try:
-        return methodcaller("headers")(record) or ()
-    except (SystemError, UnicodeError):
-        return ()

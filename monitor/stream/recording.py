@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
 from monitor.core.events import Event
+from monitor.core.files.recordings import FORMAT_KEY, is_recording
 from monitor.core.progress import progress
 from monitor.core.sensors import Site
 from monitor.stream.cluster import Cluster, home_partition
@@ -19,7 +20,7 @@ from monitor.stream.connection import Connection
 from monitor.stream.messages import Message
 from monitor.stream.reader import distinct_events, read_batches
 
-FORMAT_KEY, FORMAT_VERSION = b"mainsight.recording", b"1"
+FORMAT_VERSION = b"1"
 # A kill loses no more than this much of a recording.
 FLUSH_SECONDS = 1
 FLUSH_BYTES = 4 << 20
@@ -64,14 +65,6 @@ def record(
         finally:
             writer.flush()
     return writer.count
-
-
-def is_recording(path: Path | str) -> bool:
-    if not Path(path).is_file():
-        return False
-    with Path(path).open("rb") as file:
-        start = file.read(4096)
-    return start.startswith(b"\xff\xff\xff\xff") and FORMAT_KEY in start
 
 
 def recorded_readings(path: Path, site: Site, at_home: bool) -> Iterator[Message]:

@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.process import BaseProcess
@@ -15,12 +15,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from monitor.core.clock import Micros
 from monitor.core.detector import Monitored
 from monitor.stream.pipeline import Pipeline
+from monitor.stream.turns import Turns
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
 
-# The longest that one network of the worker's own process holds the others up. A usual decision fits in it.
-SHORT_STEP_SECONDS = 0.15
 # A child that takes this long over one step is taken to hang.
 LONGEST_STEP_SECONDS = 1800
 # Children yield the processor to the worker, whose networks can't wait.
@@ -39,28 +38,17 @@ class Runner(Protocol):
 
 
 class LocalRunner:
-    """Steps run in a thread. The event loop stands still for a short one, which is cheaper than sharing the
-    interpreter with it, and goes on with other networks during a long one."""
-
-    def __init__(self, model: Monitored, wait: Micros | None) -> None:
-        self._model, self._wait = model, wait
-        self._thread = ThreadPoolExecutor(1, model.site.name)
+    def __init__(self, model: Monitored, wait: Micros | None, turns: Turns) -> None:
+        self._model, self._wait, self._turns = model, wait, turns
 
     async def open(self) -> None:
-        self._pipeline = await self._submit(partial(Pipeline, self._model, self._wait))
+        self._pipeline = await self._turns.take(partial(Pipeline, self._model, self._wait))
 
     async def call(self, method: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        return await self._submit(partial(method, self._pipeline, *args, **kwargs))
+        return await self._turns.take(partial(method, self._pipeline, *args, **kwargs))
 
     def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
-
-    async def _submit(self, work: Callable[[], T]) -> T:
-        outcome = self._thread.submit(work)
-        try:
-            return outcome.result(SHORT_STEP_SECONDS)
-        except TimeoutError:
-            return await asyncio.wrap_future(outcome)
+        """The pipeline goes with this object."""
 
 
 class Child:

@@ -2,12 +2,15 @@
 
 import asyncio
 import gc
+import os
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from functools import partial
 
 from aiokafka.errors import KafkaError
+from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
 from monitor.core.detector import Monitored
@@ -20,18 +23,31 @@ from monitor.stream.web import serving
 
 # While one thread works through a long step, every hand-over between the others waits this long for the interpreter.
 SWITCH_SECONDS = 0.001
+# Once glibc has freed a block this large, it keeps smaller ones for reuse (mallopt(3), "dynamic mmap threshold").
+# Otherwise every fetch lands on fresh pages.
+KEPT_HEAP_BYTES = 16 << 20
+EXIT_SECONDS = 5
 
 
 def run_worker(models: Sequence[Monitored], connection: Connection, settings: WorkerSettings) -> None:
-    """Monitor networks until SIGTERM or SIGINT. Slow models must be picklable, because they go to a child."""
+    """Monitor networks until SIGTERM or SIGINT, after which the process must end.
+
+    Slow models must be picklable, because they go to a child.
+    """
     settings.check([model.site for model in models])
     sys.setswitchinterval(SWITCH_SECONDS)
+    bytes(KEPT_HEAP_BYTES)
     # Detectors set and reset this limit around each step, which in several threads is safe only if it never changes.
     with threadpool_limits(1):
         try:
             asyncio.run(_work(models, connection, settings))
-        except KafkaError as error:
+        except (KafkaError, KafkaException) as error:
             raise ConnectionError(f"can't work with the broker at {connection.broker}: {error}") from error
+        finally:
+            # The interpreter would wait for the thread of a step that hangs.
+            last_resort = threading.Timer(EXIT_SECONDS, os._exit, [1])
+            last_resort.daemon = True
+            last_resort.start()
 
 
 async def _work(models: Sequence[Monitored], connection: Connection, settings: WorkerSettings) -> None:

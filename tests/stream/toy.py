@@ -105,8 +105,13 @@ def load(path):
     return Toy(**json.loads(Path(path).read_text()))
 
 
+def read_site(path):
+    return load(path).site
+
+
 if __name__ == "__main__":
     import monitor.cli
 
     sys.modules["monitor"].load = load
+    import_module("monitor.model.store").read_site = read_site
     monitor.cli.main()

@@ -1,0 +1,50 @@
+"""librdkafka's consumer, outside any group."""
+
+from operator import methodcaller
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException
+
+from monitor.stream.connection import Connection
+from monitor.stream.messages import Headers, Message
+
+_SETTINGS = {
+    "group.id": "mainsight-reader",  # the library wants one; the group is never joined
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "isolation.level": "read_committed",
+    "check.crcs": True,
+    "fetch.wait.max.ms": 20,
+    "socket.nagle.disable": True,
+}
+_LASTING_ERRORS = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
+
+
+def open_consumer(connection: Connection, settings: dict[str, Any]) -> Consumer:
+    return Consumer(connection.librdkafka_settings() | _SETTINGS | settings)
+
+
+def sort_out(records: list[Any]) -> tuple[list[Message], list[Any]]:
+    """Return the messages, and the records that tell of a partition's end or of an error that may pass."""
+    messages, notices = [], []
+    for record in records:
+        if (error := record.error()) is None:
+            place = record.topic(), record.partition(), record.offset()
+            messages.append(Message(*place, record.timestamp()[1], record.key(), record.value(), _headers(record)))
+        elif error.fatal() or error.code() in _LASTING_ERRORS:
+            raise KafkaException(error)
+        else:
+            notices.append(record)
+    return messages, notices
+
+
+_read_headers = methodcaller("headers")
+
+
+def _headers(record: Any) -> Headers:
+    # For a name that is not UTF-8 the library returns with an exception pending, which only an indirect call notices.
+    try:
+        return _read_headers(record) or ()
+    except (SystemError, UnicodeError):
+        return ()
