@@ -32,15 +32,15 @@ class RollingCovariance:
         A missing value counts with its mean and covariance given the others in its sample, under the estimate
         so far (one step of expectation-maximisation). That needs `prior`, and keeps the result positive definite.
         """
-        scatter = np.zeros_like(self.scatter)
+        kept = float(np.exp(-len(block) / self.memory))
+        scatter = kept * self.scatter
         if np.isnan(block).any():
             if prior is None:
                 raise ValueError("missing values need a prior covariance")
             inverse_root = whitener(self.estimate(prior))
             block = completed(block, inverse_root.T @ inverse_root, scatter)
-        kept = float(np.exp(-len(block) / self.memory))
-        self.scatter = kept * self.scatter + scatter + block.T @ block
-        self.weight = kept * self.weight + len(block)
+        scatter += block.T @ block
+        self.scatter, self.weight = scatter, kept * self.weight + len(block)
 
     def estimate(self, prior: Floats, prior_weight: float | None = None) -> Floats:
         """Shrink towards a prior that is worth `prior_weight` samples, by default one for each channel."""

@@ -9,7 +9,7 @@ from scipy.special import chdtri
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import RollingCovariance, completed, whitener
-from monitor.power.angles import membership
+from monitor.power.angles import membership, together
 from monitor.power.likelihood import FREE
 
 LEAST_NOISE = np.radians(0.001)  # on any channel, so that copied or noiseless ones leave the covariance regular
@@ -100,9 +100,8 @@ def surprise(change: Floats, covariance: Floats, islands: Ints) -> float:
     """Return one change's energy over the limit. Channels in island -1 don't count."""
     if len(watched := np.flatnonzero(islands >= 0)) < len(islands):
         change, covariance, islands = change[watched], covariance[np.ix_(watched, watched)], islands[watched]
-    members = membership(islands)
-    energy = change @ dposv(covariance + FREE * members @ members.T, change, overwrite_a=True)[1]
-    return float(energy / energy_limit(len(change) - members.shape[1]))
+    energy = change @ dposv((covariance + FREE * together(islands)).T, change, lower=True, overwrite_a=True)[1]
+    return float(energy / energy_limit(len(change) - membership(islands).shape[1]))
 
 
 class Metric:
@@ -115,7 +114,7 @@ class Metric:
         self.freedom = len(self.watched) - members.shape[1]
         self._everyone = len(self.watched) == len(islands)
         own = covariance if self._everyone else covariance[np.ix_(self.watched, self.watched)]
-        white = whitener(own + FREE * members @ members.T)
+        white = whitener(own + FREE * together(islands[self.watched]))
         self.matrix = np.zeros((len(islands), len(self.watched)))
         self.matrix[self.watched] = white.T - members / members.sum(axis=0) @ (white @ members).T
         self.screen = self.matrix.astype(np.float32)

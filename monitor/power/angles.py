@@ -36,6 +36,11 @@ def membership(islands: Ints) -> Floats:
     return np.asarray(islands[:, None] == np.unique(islands), dtype=float)
 
 
+def together(islands: Ints) -> Floats | float:
+    """Return what broadcasts to (channels, channels), with a 1 where two channels are in one island."""
+    return np.asarray(islands[:, None] == islands, dtype=float) if islands.any() else 1.0
+
+
 def centred(values: Floats, islands: Ints) -> Floats:
     """Take each island's mean out of columns (channels, ...)."""
     if not islands.any():

@@ -12,7 +12,7 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import whitener
-from monitor.power.angles import centred, membership
+from monitor.power.angles import centred, membership, together
 from monitor.power.response import MACHINE_REACTANCE, REGULATOR_DROOP, Response
 
 # How wrong the model may be, as relative errors of (branches, machines and loads). The evidence is averaged over them.
@@ -88,7 +88,7 @@ class Likelihood:
         self.response, self.change = response, change
         self.islands = response.islands[response.buses]
         self._members, self._to_beat = membership(self.islands), -np.inf
-        grid = response.grid
+        grid, self._together = response.grid, together(self.islands)
         self._machines, self._loads = np.flatnonzero(grid.rating), np.flatnonzero(grid.load)
         if change.swing is not None and not response.settled:
             turned = self._turned_rotors(change.swing, shock)
@@ -96,7 +96,7 @@ class Likelihood:
                 change.angles, tuple(noise + turned for noise in change.noises), change.common_variance
             )
         self._common = FREE if response.settled else change.common_variance
-        self._noises = [noise + self._common * self._members @ self._members.T for noise in self.change.noises]
+        self._noises = [noise + self._common * self._together for noise in self.change.noises]
 
     def __call__(self, hypothesis: Hypothesis) -> float:
         """Return the log of the prior times the likelihood, up to a constant."""
@@ -141,7 +141,7 @@ class Likelihood:
 
     def typical(self, hypothesis: Hypothesis | None = None) -> Floats:
         """Return one covariance that serves to compare many explanations of about this one's size and place."""
-        covariance = self.change.noises[len(self.change.noises) // 2] + FREE * self._members @ self._members.T
+        covariance = self.change.noises[len(self.change.noises) // 2] + FREE * self._together
         if hypothesis is None or hypothesis.state is None:
             return covariance
         line, device = np.mean(ERROR_LEVELS, axis=0)
@@ -188,7 +188,7 @@ class Likelihood:
         response, machines = self.response, self._machines
         stiffness = response.grid.rating[machines] / MACHINE_REACTANCE
         active, reactive = (response.sensitivity[:, machines + shift] * stiffness for shift in (0, response.count))
-        noise = self.change.noises[0] + FREE * self._members @ self._members.T
+        noise = self.change.noises[0] + FREE * self._together
         variances = np.full(len(machines), np.mean(swing**2) + 1e-20)
         for _ in range(3):  # expectation-maximisation
             gain = np.linalg.solve(noise + (active * variances) @ active.T, active) * variances
@@ -197,7 +197,7 @@ class Likelihood:
         if shock is not None:
             sag = np.hypot(*response.factors.solve(shock).reshape(2, -1)[:, machines])
             turn, fade = np.hypot(turn, SHOCK_TURN * sag), np.hypot(fade, SHOCK_FADE * sag)
-        together = swing.T @ swing / len(swing) + np.mean(swing**2) * self._members @ self._members.T
+        together = swing.T @ swing / len(swing) + np.mean(swing**2) * self._together
         return _gram(np.hstack([active * turn, reactive * fade])) + SWING_SHARE**2 * together
 
     def _density(self, residual: Floats, covariance: Floats) -> float:

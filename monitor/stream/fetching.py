@@ -26,7 +26,7 @@ LINGER_SECONDS = 0.003
 MOST_MESSAGES = 10_000
 ANSWER_SECONDS = 2
 
-_SETTINGS = {"auto.offset.reset": "error", "queued.max.messages.kbytes": 2 << 10, "fetch.queue.backoff.ms": 1}
+_SETTINGS = {"auto.offset.reset": "error", "queued.max.messages.kbytes": 4 << 10, "fetch.queue.backoff.ms": 3}
 
 
 @dataclass(frozen=True)
