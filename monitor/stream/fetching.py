@@ -90,18 +90,21 @@ class StretchReader:
             lacking = [place for place in unmoved if self._lacks(consumer, place, starts[place])]
             found += [Stretch(place, starts[place], starts[place], [], out_of_range=True) for place in lacking]
             self._disconnect()
+            time.sleep(0 if found else patience)
         return found
 
     def _heed(self, notice: Any) -> TopicPartition | None:
         """Return the partition if the consumer may have given up on it."""
         place, error = TopicPartition(notice.topic(), notice.partition()), notice.error()
-        if error.code() == KafkaError._PARTITION_EOF and place in self._positions:
+        if place not in self._positions:
+            return None
+        if error.code() == KafkaError._PARTITION_EOF:
             # Transactions leave offsets that no message has.
             self._positions[place] = max(self._positions[place], notice.offset())
             return None
         if self._throttle.allows(error.name()):
             log.warning("a fetch failed", topic=place.topic, partition=place.partition, error=error.str())
-        return place if place in self._positions else None
+        return place
 
     def _move_to(self, consumer: Consumer, starts: Mapping[TopicPartition, int]) -> None:
         """The library drops what it had fetched of a partition that is taken from it."""

@@ -18,7 +18,10 @@ _SETTINGS = {
     "fetch.wait.max.ms": 20,
     "socket.nagle.disable": True,
 }
-_LASTING_ERRORS = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
+_REFUSALS = {KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError._AUTHENTICATION}
+# The library would pass over such a batch and go on with the next.
+_UNREADABLE = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED}
+_LASTING_ERRORS = _REFUSALS | _UNREADABLE
 
 
 def open_consumer(connection: Connection, settings: dict[str, Any]) -> Consumer:

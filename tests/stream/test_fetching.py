@@ -1,11 +1,15 @@
 import asyncio
 import random
+from contextlib import closing
 
 import pytest
 from aiokafka import TopicPartition
+from confluent_kafka import KafkaException
 
+from monitor.core.errors import InputError
 from monitor.stream.fetching import StretchReader
 from monitor.stream.publisher import Publisher
+from tests.stream.rig import topic_messages
 from tests.stream.toy import Toy
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -38,3 +42,25 @@ def test_stretches_have_no_gap_however_partitions_are_left_out_and_moved(kafka):
         reader.close()
 
     asyncio.run(asyncio.wait_for(read(), 120))
+
+
+def test_a_batch_that_rotted_on_the_brokers_disk_is_not_passed_over(kafka_server, kafka):
+    place = TopicPartition(kafka.readings_topic("power"), 0)
+    with Publisher(kafka) as publisher:
+        for value in (b"sound", b"rotting", b"sound"):
+            publisher.send_raw(Toy().site, value, partition=0)
+            publisher.flush()
+    (segment,) = kafka_server.folder.glob(f"data/{place.topic}-0/*.log")
+    with segment.open("r+b") as file:
+        file.seek(file.read().index(b"rotting"))
+        file.write(b"R")
+
+    async def read():
+        with closing(StretchReader(kafka)) as reader:
+            while True:
+                assert all(stretch.end <= 1 for stretch in await reader.stretches({place: 0}, 0.1))
+
+    with pytest.raises(KafkaException, match="CRC"):
+        asyncio.run(asyncio.wait_for(read(), 60))
+    with pytest.raises(InputError, match="CRC"):
+        topic_messages(kafka, place.topic)
