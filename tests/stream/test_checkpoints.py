@@ -1,24 +1,57 @@
 import uuid
 
 import pytest
+from moto.server import ThreadedMotoServer
+from s3fs import S3FileSystem
 
 from monitor.core.errors import InputError
 from monitor.stream import checkpoints
 from monitor.stream.checkpoints import Checkpoint, CheckpointStore
 from monitor.stream.cluster import Topic
 from monitor.stream.logs import without_secrets
+from monitor.stream.publisher import Publisher
+from tests.stream.rig import Worker, await_events, topic_messages
 from tests.stream.toy import Toy
 
 SITE, TOPIC = Toy().site, Topic("readings", 6, "first")
 
 
-@pytest.mark.parametrize("in_memory", [False, True])
-def test_a_late_writer_cannot_undo_progress(tmp_path, in_memory):
-    folder = CheckpointStore(f"memory://{uuid.uuid4()}" if in_memory else str(tmp_path)).folder(SITE, TOPIC)
+@pytest.fixture
+def bucket(monkeypatch):
+    """The URL of a folder in a mock of S3 on loopback."""
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "test-only")
+    S3FileSystem.clear_instance_cache()
+    S3FileSystem().mkdir(name := uuid.uuid4().hex)
+    yield f"s3://{name}/state"
+    server.stop()
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "bucket"])
+def test_a_late_writer_cannot_undo_progress(request, place):
+    folder = CheckpointStore(str(request.getfixturevalue(place))).folder(SITE, TOPIC)
     assert folder.load().checkpoint is None
     for epoch, offset in ((1, 9), (1, 10), (2, 5), (2, 5), (1, 11)):
         folder.save(Checkpoint(epoch, 0, offset, b"state"))
     assert folder.load().checkpoint == Checkpoint(2, 0, 5, b"state")
+
+
+@pytest.mark.xdist_group("kafka")
+def test_a_worker_goes_on_from_the_state_that_another_left_in_an_object_store(kafka, bucket, tmp_path):
+    readings = (grid := Toy()).readings(600, leaks=0.05)
+    for part in (slice(0, 300), slice(300, 600)):
+        with Publisher(kafka) as publisher:
+            publisher.send(grid.site, readings[part], frames_per_message=7)
+        with Worker(kafka, tmp_path, [grid.save(tmp_path)], "--state", bucket) as worker:
+            await_events(kafka, grid, expected := grid.detector().update(readings[: part.stop]))
+            worker.reaches("frames_total", 300)
+            worker.stop()
+    assert len(topic_messages(kafka, kafka.events_topic)) == len(expected)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:8] + b"\x07" + b[9:]])
