@@ -1,8 +1,9 @@
 """Each command as a user runs it, start-up included, on a usual input and on one ten times as long.
 
-The baseline is a Python that only imports pandas and SciPy and reads the same file.
+The baseline is a Python that only imports pandas and SciPy and reads the same file, or for `place` has pandapower
+load the grid.
 
-python -m benchmarks.commands
+python -m benchmarks.commands [water] [power] [place]
 """
 
 import os
@@ -42,12 +43,22 @@ def commands(stage, length, options, broker):
     yield "publish", ["publish", "model", "live.parquet", "--broker", broker]
 
 
-def main():
+def place():
+    print("\n| Grid | CPU s for 100 PMUs | × baseline | MB |\n|---|---|---|---|")
+    for case in ("case1354pegase", "case2869pegase", "case9241pegase"):
+        file = GRID.network_file().with_stem(case)
+        seconds, memory = measure(".", "-m", "monitor.cli", "place", file, "--count", 100)
+        baseline, _ = measure(".", "-c", "import sys, pandapower; pandapower.from_json(sys.argv[1])", file)
+        print(f"| {case} | {seconds:.1f} | {seconds / baseline:.1f} | {memory:.0f} |", flush=True)
+
+
+def main(parts):
     os.environ["OMP_NUM_THREADS"] = "1"
     print(f"--help: {measure('.', '-m', 'monitor.cli', '--help')[0]:.2f} s\n")
     print("| Network | Command | CPU s | × baseline | MB | CPU s, 10 × input | MB, 10 × input |")
     print("|---|---|---|---|---|---|---|")
-    for domain, (stage, past, usual, long, options) in CASES.items():
+    for domain in filter(CASES.__contains__, parts):
+        stage, past, usual, long, options = CASES[domain]
         with tempfile.TemporaryDirectory() as folder, embedded_broker() as connection:
             stage.sensor_table().to_csv(Path(folder, "sensors.csv"), index=False)
             fit = ["-m", "monitor.cli", "fit", stage.network_file(), "--sensors", "sensors.csv", "--out", "model"]
@@ -64,7 +75,9 @@ def main():
         for name, ((seconds, memory), (long_seconds, long_memory)) in results.items():
             cells = f"{seconds:.1f} | {seconds / baseline:.1f} | {memory:.0f} | {long_seconds:.1f} | {long_memory:.0f}"
             print(f"| {domain} | {name} | {cells} |", flush=True)
+    if "place" in parts:
+        place()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or [*CASES, "place"])

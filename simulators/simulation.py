@@ -12,7 +12,7 @@ import pandas as pd
 from monitor.core.arrays import Ints
 from monitor.core.clock import to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.files.names import Names
+from monitor.core.files.names import Names, from_other_end
 from monitor.core.readings import Readings
 from monitor.core.sensors import SensorKind, Site
 from simulators.instruments import Instruments, usual_offset
@@ -107,7 +107,8 @@ class Simulation:
         if fault.element is None:
             return fault
         names = Names(self.site.names() if fault.kind in SENSOR_FAULTS else plant.elements(fault.kind))
-        if (element := names.find(fault.element)) is None:
+        other_name = from_other_end(fault.element) if fault.kind == FaultKind.TRIP else fault.element
+        if (element := names.find(fault.element) or names.find(other_name)) is None:
             raise InputError(f"there is no {fault.element!r} that can have this fault{names.hint(fault.element)}")
         return replace(fault, element=element)
 

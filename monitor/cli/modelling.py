@@ -9,6 +9,7 @@ import typer
 import monitor
 from monitor.cli.options import check_writable
 from monitor.cli.output import print_report, printable
+from monitor.core.errors import InputError
 
 NetworkFile = Annotated[Path, typer.Argument(help="EPANET .inp, MATPOWER .m or pandapower .json.")]
 
@@ -16,12 +17,15 @@ NetworkFile = Annotated[Path, typer.Argument(help="EPANET .inp, MATPOWER .m or p
 def fit(
     network: NetworkFile,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    more_history: Annotated[
+        list[Path] | None, typer.Argument(help="Further files after --history, as a shell makes of 2025-*.csv.")
+    ] = None,
     sensors: Annotated[
         Path | None, typer.Option(metavar="CSV", help="A table of sensor,kind,element,unit. Default: one on each node.")
     ] = None,
     history: Annotated[
         list[Path] | None,
-        typer.Option(metavar="READINGS", help="Past readings to calibrate on. Repeat it for several files."),
+        typer.Option(metavar="READINGS", help="Past readings to calibrate on, in one file or several."),
     ] = None,
     name: Annotated[
         str | None, typer.Option(help="The network's key on the topics. Default: the network file's stem.")
@@ -35,9 +39,10 @@ def fit(
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
 ) -> None:
     """Fit a detector to a network, and say what the fit found."""
-    model = monitor.fit(
-        network, sensors=sensors, history=history or None, name=name, timezone=timezone, method=method, out=out
-    )
+    if more_history and not history:
+        raise InputError(f"{more_history[0]} needs an option before it, such as --sensors or --history")
+    past = [*history, *(more_history or ())] if history else None
+    model = monitor.fit(network, sensors=sensors, history=past, name=name, timezone=timezone, method=method, out=out)
     if as_json:
         print(json.dumps(model.report()))
         return

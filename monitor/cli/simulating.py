@@ -67,6 +67,8 @@ def simulate(
         raise InputError("give --out READINGS or --broker HOST:PORT")
     if speed is not None and (out or not speed > 0):
         raise InputError("--speed is a number above zero, and paces what is sent to a broker")
+    if not all(map(math.isfinite, (noise, load_scale, load_ramp))):
+        raise InputError("--noise, --load-scale and --load-ramp must be finite")
     check_writable(truth, inputs=[out])
     loaded = monitor.load(model)
     faults = {

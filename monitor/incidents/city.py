@@ -63,6 +63,8 @@ class City:
         for name, assets in networks.items():
             self._add_network(name, assets)
         self.graph.add_edges_from(((d.supply, d.dependent) for d in self.dependencies), relation="feeds")
+        # Walking the graph's own views takes several times as long.
+        self._flows = [{asset: self.related(asset, "flows", way) for asset in self.graph} for way in (False, True)]
 
     def note(self, event: Event) -> bool:
         """Bring an anomaly up to date, and return whether it is on one of the city's networks."""
@@ -104,15 +106,19 @@ class City:
         edges = self.graph.pred[asset] if backwards else self.graph.succ[asset]
         return [other for other, edge in edges.items() if edge["relation"] == relation]
 
+    def beside(self, asset: Asset) -> list[Asset]:
+        """List what joins an asset, whichever way the flow may go."""
+        return self._flows[False][asset] + self._flows[True][asset]
+
     def reach(
         self, starts: Iterable[Asset], without: Collection[Asset] = (), upstream: bool = False
     ) -> Iterator[tuple[Asset, Asset | None]]:
         """Yield each asset that flow from `starts` can reach, nearest first, with the asset before it."""
         before: dict[Asset, Asset | None] = {start: None for start in starts if start not in without}
-        queue = deque(before)
+        queue, onward = deque(before), self._flows[upstream]
         while queue:
             yield (asset := queue.popleft()), before[asset]
-            for following in self.related(asset, "flows", upstream):
+            for following in onward[asset]:
                 if following not in before and following not in without:
                     before[following] = asset
                     queue.append(following)

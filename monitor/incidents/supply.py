@@ -42,7 +42,7 @@ def shortages(city: City, network: str, out: frozenset[Asset]) -> tuple[Shortage
             if (asset := frontier.pop()) in lost:
                 lost.remove(asset)
                 part.add(asset)
-                frontier += city.related(asset, "flows") + city.related(asset, "flows", backwards=True)
+                frontier += city.beside(asset)
         nodes = sorted(asset for asset in part if asset.role == "node")
         tanks = tuple(node for node in nodes if city.node(node).kind == "tank")
         demand = sum(max(0.0, city.node(node).demand) for node in nodes)

@@ -1,6 +1,7 @@
 """From a user's files to a model, or to advice on where to measure."""
 
 import os
+import re
 import zoneinfo
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,7 +73,7 @@ def survey(
 ) -> Survey:
     path = existing_file(network, "network file", LARGEST_NETWORK_FILE)
     domain = domain_of(path)
-    name = path.stem if name is None else name
+    name = path.stem.strip(" .") if name is None else name
     method = domain.methods[0] if method is None else method.lower()
     zone, faults = _zone(timezone)
     faults += name_faults(name)
@@ -106,10 +107,15 @@ def _history(source: ReadingsSource, site: Site) -> Readings:
 
 
 def _zone(typed: str) -> tuple[str, list[str]]:
+    # Many SCADA systems keep standard time all year. IANA names those zones with the sign reversed.
+    if offset := re.fullmatch(r"(?:UTC|GMT)? ?([-+]\d\d?)(?::?00)?", typed.strip().upper()):
+        typed = f"Etc/GMT{-int(offset[1]):+d}"
     zones = Names(["UTC"] if typed == "UTC" else zoneinfo.available_timezones())
     if zone := zones.find(typed):
         return zone, []
-    return "UTC", [f"the time zone {typed!r} is not an IANA name such as Europe/Paris{zones.hint(typed)}"]
+    return "UTC", [
+        f"the time zone {typed!r} is not a name such as Europe/Paris, nor whole hours such as UTC+1{zones.hint(typed)}"
+    ]
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from monitor.power.response import Response
 from monitor.power.visibility import (
     AMPLITUDE_ERROR,
     BRANCHES_AT_ONCE,
+    SOLVED_AT_ONCE,
     TYPICAL_NOISE,
     chance_seen,
     separation,
@@ -32,7 +33,6 @@ ANY_AMPLITUDE = 100.0  # pu, for a step of load
 NEARBY = 250  # branches over which a bus's gain is counted
 RECHECKED = 24  # buses whose gain is worked out afresh at each pick; all are when the count has doubled
 SKETCH = 512  # random directions, on which two signatures keep the angle between them to within about 5 %
-SOLVED_AT_ONCE = 16  # columns; more no longer fit in the CPU's cache
 MOST_BUSES = 10_000  # placing then takes about 2 GB
 
 

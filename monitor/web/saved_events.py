@@ -16,7 +16,7 @@ LONGEST_LINE = 1 << 20
 def read_saved_events(path: Path) -> Iterator[Event]:
     """Read a recording, or the JSON Lines that `replay` and `events` print."""
     if not path.is_file():
-        raise InputError(f"the events file {path} does not exist")
+        raise InputError(f"the events file {path} does not exist, or is not a plain file")
     if is_recording(path):
         yield from recorded_events(path)
         return

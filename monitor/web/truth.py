@@ -14,7 +14,7 @@ from monitor.core.assets import Assets
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
 from monitor.core.events import Event, Kind, Role, Stage
-from monitor.core.files.names import Names, fold
+from monitor.core.files.names import Names, fold, from_other_end
 from monitor.core.files.records import read_records
 from monitor.core.files.shelf import Shelf
 from monitor.core.files.text import existing_file
@@ -77,10 +77,14 @@ def read_truth(path: Path, assets: Assets, timezone: str) -> list[KnownFault]:
     faults, problems = [], []
     for (row, (typed_kind, typed, _, end)), start in zip(rows, times, strict=False):
         until, kind = next(ends) if end else None, _KINDS.get(fold(typed_kind).replace(" ", "_"))
+        if kind == Kind.OUTAGE:
+            typed = names["link"].find(typed) or names["link"].find(from_other_end(typed)) or typed
         if kind is None:
             problems.append(f"row {row}: the kind {typed_kind!r} is not one of {', '.join(_KINDS)}")
         elif (element := names[kind.candidate_role].find(typed)) is None:
             problems.append(f"row {row}: the network has no {kind.candidate_role} {typed!r}")
+        elif until is not None and until < start:
+            problems.append(f"row {row}: the fault ends before it starts")
         else:
             faults.append(KnownFault(kind, element, start, until))
     if problems:

@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
     mainsight("simulate", "grid", "--out", "history.parquet", "--duration", "40s", cwd=folder)
     mainsight(*fit, "--history", "history.parquet", cwd=folder)
     later = "--start", "2025-02-01", "--duration", "30s", "--step", "30/s"
-    mainsight("simulate", "grid", "--out", "live.csv", *later, "--trip", "16-21,start=10s,end=20s", cwd=folder)
+    mainsight("simulate", "grid", "--out", "live.csv", *later, "--trip", "21-16,start=10s,end=20s", cwd=folder)
     return folder
 
 
@@ -76,6 +76,18 @@ def test_a_seed_fixes_a_simulation(folder):
     assert (folder / "a.csv").read_text() == (folder / "b.csv").read_text() != (folder / "c.csv").read_text()
 
 
+def test_a_history_in_several_files_and_in_a_zone_with_no_summer_time(folder):
+    history = pd.read_parquet(folder / "history.parquet")
+    history.time = history.time.dt.tz_localize(None) + pd.Timedelta(hours=1)
+    history[:600].to_csv(folder / "part1.csv", index=False)
+    history[600:].to_csv(folder / "part2.csv", index=False)
+    fit = "fit", GRID.network_file(), "--sensors", "sensors.csv", "--history", "part1.csv", "part2.csv"
+    mainsight(*fit, "--timezone", "UTC+1", "--out", "parts", cwd=folder)
+    parts, whole = (monitor.load(folder / name) for name in ("parts", "grid"))
+    assert parts.site.timezone == "Etc/GMT-1"
+    assert parts.report() == whole.report()
+
+
 def test_placed_sensors_are_ready_for_fit(folder):
     mainsight("place", GRID.network_file(), "--count", 2, "--sensors", "sensors.csv", "--out", "more.csv", cwd=folder)
     assert pd.read_csv(folder / "more.csv").element.nunique() == len(GRID.sensor_table()) + 2
@@ -91,6 +103,7 @@ def test_placed_sensors_are_ready_for_fit(folder):
             "fit NETWORK --sensors wrong.csv --timezone Europe/Pariss --out m",
             ["Europe/Paris'", "'99'", "'psi'", "'flow'"],
         ),
+        ("fit NETWORK sensors.csv --out m", ["sensors.csv needs an option"]),
         ("replay absent live.csv", ["model absent does not exist"]),
         ("replay grid wrong.csv", ["lacks 20 of the 20 sensors"]),
         ("replay grid live.csv --report nowhere/r.html", ["its folder does not exist"]),

@@ -57,6 +57,8 @@ def test_a_table_of_known_faults(tmp_path):
         KnownFault("leak", "x", 2 * HOUR, None),
         KnownFault("sensor_fault", "logger", 3 * HOUR, 5 * HOUR),
     ]
-    (tmp_path / "truth.csv").write_text("kind,element,start,end\nflood,x,2025-01-01,\nleak,j1,2025-01-01,\n")
-    with pytest.raises(InputError, match=r"(?s)'flood'.*no link 'j1'"):
+    (tmp_path / "truth.csv").write_text(
+        "kind,element,start,end\nflood,x,2025-01-01,\nleak,j1,2025-01-01,\nleak,x,2025-02-01,2025-01-01\n"
+    )
+    with pytest.raises(InputError, match=r"(?s)'flood'.*no link 'j1'.*ends before"):
         read_truth(tmp_path / "truth.csv", TOWN, "UTC")

@@ -20,6 +20,11 @@ def fold(name: str) -> str:
     return _SPREADSHEET_INTEGER.sub(r"\1", plain)
 
 
+def from_other_end(branch: str) -> str:
+    """Turn `21-16#2` into `16-21#2`. People name a line from either end."""
+    return re.sub(r"^([^-#]+)-([^-#]+)", r"\2-\1", branch.strip())
+
+
 class Names:
     def __init__(self, names: Iterable[str]) -> None:
         self._exact = dict.fromkeys(names)
