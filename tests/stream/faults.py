@@ -125,6 +125,7 @@ class FaultRun:
     def _check(self, sent):
         total = 0
         for feed in self._feeds:
+            assert sum(not message.origin() for message in self._stored(feed.model.site)) == sent[feed]
             if feed.astray:
                 until(lambda feed=feed: len(self._forwarded(feed.model.site)) == sent[feed], "forwarding")
             expected = list(replay_broker(feed.model, self._connection))
@@ -144,8 +145,11 @@ class FaultRun:
         }
 
     def _forwarded(self, site):
+        return {message.origin() for message in self._stored(site) if message.origin()}
+
+    def _stored(self, site):
         messages = topic_messages(self._connection, self._connection.readings_topic(site.domain))
-        return {message.origin() for message in messages if message.key == site.name.encode() and message.origin()}
+        return [message for message in messages if message.key == site.name.encode()]
 
     def _start(self):
         options = "--state", self._state, "--checkpoint-every", 1, "--processes", 1

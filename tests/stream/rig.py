@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -91,7 +92,8 @@ class Worker:
                 self._log.append(line)
 
     def lines(self, **fields):
-        parsed = (json.loads(line) for line in self.text().splitlines(keepends=True) if line.endswith("}\n"))
+        # The process that tracks Python's semaphores writes to the same pipe when it has been killed and replaced.
+        parsed = map(json.loads, re.findall(r'\{".*\}$', self.text(), re.MULTILINE))
         return [line for line in parsed if fields.items() <= line.items()]
 
     def get(self, path):
