@@ -103,7 +103,7 @@ FORMS = {
     "quality of one sensor": CLEAN.replace("Süd", "Süd,P1_Quality").replace(",,34", ",0,34,Comm Fail"),
     "quality after each value": (
         "time,P1,Status,Süd,Status\n2025-03-12 23:00,28.5,Good,1033.25,Good\n2025-03-13 00:00,0,Bad,34,Good\n"
-        "2025-03-13 13:00,-0.125,Good,35,Good\n"
+        "2025-03-13 13:00,-0.125,Fault,35,No error\n"
     ),
     "the same times for each sensor": "".join(
         "{0},{1},{0},{2}\n".format(*row.split(",")) for row in CLEAN.splitlines()

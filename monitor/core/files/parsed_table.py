@@ -20,7 +20,10 @@ from monitor.core.files.times import TimeColumn
 MOST_FAULTS = 1000
 
 _LOOKS_TIMED = r"^\d|\d:\d\d"
-_BAD_QUALITY = r"(?i)^(?:bad|invalid|error|fault)|fail|time ?out|not ?connected|no ?data"
+# Not `fault` or `pump failure`: a status may tell of the network, and those are the readings that matter most.
+_BAD_QUALITY = (
+    r"(?i)^(?:bad|invalid|failed)|(?:comm|sensor|device)\w*.?(?:fail|error)|time.?out|not.?connected|no.?data"
+)
 # In place of a long table's sensor, and the factors that leave a stranger's value unread.
 _STRANGER, _NAMELESS = -1, -2
 _UNUSED = {_STRANGER: np.nan, _NAMELESS: 1.0}
