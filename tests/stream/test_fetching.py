@@ -60,7 +60,7 @@ def test_a_batch_that_rotted_on_the_brokers_disk_is_not_passed_over(kafka_server
             while True:
                 assert all(stretch.end <= 1 for stretch in await reader.stretches({place: 0}, 0.1))
 
-    with pytest.raises(KafkaException, match="offset 1 .* CRC"):
+    with pytest.raises(KafkaException, match=r"offset 1 .* CRC"):
         asyncio.run(asyncio.wait_for(read(), 60))
-    with pytest.raises(InputError, match="offset 1 .* CRC"):
+    with pytest.raises(InputError, match=r"offset 1 .* CRC"):
         topic_messages(kafka, place.topic)
