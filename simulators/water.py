@@ -16,7 +16,7 @@ from monitor.core.sensors import Site
 from monitor.water.engine import SolverError
 from monitor.water.learning.replica import Gauges, ModelError, Replica, leakable_pipes
 from monitor.water.learning.usual import UsualDay, usual_day
-from monitor.water.network import Network, NodeKind
+from monitor.water.network import LinkKind, Network, NodeKind
 from monitor.water.routine import HOUR_S, wall_seconds
 from simulators.plant import Plant, Stretch
 from simulators.scenario import Fault, FaultKind, Scenario
@@ -133,11 +133,14 @@ class WaterPlant(Plant):
 
     def _looped_pipes(self, without: set[int]) -> Ints:
         network = self.network
-        pipes = [pipe for pipe in network.pipes.tolist() if pipe not in without and not network.closed[pipe]]
+        passive = (network.link_kinds <= LinkKind.PIPE) | (network.link_kinds == LinkKind.TCV)
+        links = [link for link in np.flatnonzero(passive & ~network.closed).tolist() if link not in without]
         nodes = np.where(network.node_kinds == NodeKind.RESERVOIR, -1, np.arange(len(network.node_ids)))
-        ends = {pipe: (int(nodes[network.starts[pipe]]), int(nodes[network.ends[pipe]])) for pipe in pipes}
+        ends = {link: (int(nodes[network.starts[link]]), int(nodes[network.ends[link]])) for link in links}
         bridges = {frozenset(bridge) for bridge in nx.bridges(nx.MultiGraph(list(ends.values())))}
-        return np.array([pipe for pipe in pipes if frozenset(ends[pipe]) not in bridges], dtype=np.int64)
+        return np.intersect1d([link for link in links if frozenset(ends[link]) not in bridges], network.pipes).astype(
+            np.int64
+        )
 
 
 def _active(fault: Fault, time: Micros) -> bool:

@@ -1,6 +1,6 @@
 """One EPANET solution, and the predictions that it gives for the operating points near it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,8 +25,9 @@ UNKNOWN_HEAD_M = 20.0
 # A first-order estimate misses this share of all head losses together, and this share of each.
 ROUGH_TOGETHER = 0.1
 ROUGH_ALONE = 0.03
-# Below this pressure, in m, a leak's flow is not scaled any further.
+# A leak's flow is not scaled any further below this pressure, in m, nor beyond this factor.
 LEAST_PRESSURE = 1.0
+MOST_SWOLLEN = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Baseline:
     """What each gauge reads too high."""
     variances: Floats
     """Of the causes of noise."""
+    reliefs: Floats = field(default_factory=lambda: np.zeros(1))
+    """The m by which the losses learned since the calibration lower each usual pressure."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +65,6 @@ class _Amended:
     """The first-order effects of an amendment at an anchor's own inputs."""
 
     amendment: Amendment
-    pressures: Floats
     relative_changes: Floats
     outputs: Floats
     friction: Floats
@@ -71,22 +73,29 @@ class _Amended:
     """Those of the pipes that `outputs` hold."""
 
 
+def boundary_at(instruments: Instruments, baseline: Baseline, inputs: Floats, mode: Mask) -> tuple[Boundary, Floats]:
+    """Return what EPANET is given at an operating point, and the demands (inputs, nodes) of one unit of each input."""
+    first_head, switches = instruments.first_head, len(instruments.hydraulics.switches)
+    demands_per_input = np.zeros((len(inputs), len(baseline.losses)))
+    entries = instruments.entry_patterns, instruments.entry_nodes
+    demands_per_input[entries] = instruments.entry_demands * baseline.demand_factors
+    demands_per_input[np.arange(instruments.patterns, first_head), instruments.meter_nodes] = 1
+    heads = inputs[first_head:]
+    upper = heads - instruments.bottoms > (instruments.lowest + instruments.highest) / 2
+    brims = np.where(mode[switches:], np.where(upper, 1, -1), 0)
+    delivering = instruments.hydraulics.switches[mode[:switches] & instruments.metered_pumps]
+    demands = inputs @ demands_per_input + baseline.losses
+    return Boundary(demands, heads, mode[:switches], brims, delivering), demands_per_input
+
+
 class Anchor:
     """`mode` tells which switches run, and then which stores are full or empty."""
 
     def __init__(self, instruments: Instruments, baseline: Baseline, inputs: Floats, mode: Mask) -> None:
         self.instruments, self.baseline, self.inputs, self.mode = instruments, baseline, inputs, mode
         hydraulics, first_head = instruments.hydraulics, instruments.first_head
-        demands_per_input = np.zeros((len(inputs), len(baseline.losses)))
-        entries = instruments.entry_patterns, instruments.entry_nodes
-        demands_per_input[entries] = instruments.entry_demands * baseline.demand_factors
-        demands_per_input[np.arange(instruments.patterns, first_head), instruments.meter_nodes] = 1
+        boundary, demands_per_input = boundary_at(instruments, baseline, inputs, mode)
         self._unmetered = inputs[: instruments.patterns] @ demands_per_input[: instruments.patterns]
-
-        heads, switches = inputs[first_head:], len(hydraulics.switches)
-        upper = heads - instruments.bottoms > (instruments.lowest + instruments.highest) / 2
-        brims = np.where(mode[switches:], np.where(upper, 1, -1), 0)
-        boundary = Boundary(inputs @ demands_per_input + baseline.losses, heads, mode[:switches], brims)
         self.solution = solution = hydraulics.solve(boundary)
         self.laplacian = laplacian = Laplacian(hydraulics, instruments.wiring, solution)
         response = laplacian.response(instruments.head_nodes, instruments.flow_weights)
@@ -115,7 +124,8 @@ class Anchor:
         self._driven = self._relative_flows * self._power(self._relative_flows) * self._push_scales
         self._is_pipe = instruments.network.link_kinds <= LinkKind.PIPE
         self._error_pushes = np.where(self._is_pipe, -self._driven, laplacian.error_pushes.astype(np.float32))
-        self._pressures = solution.heads - instruments.network.elevations
+        # A leak that takes its own pressure away follows the network's that much less, so its own drop is left out.
+        self._pressures = single(solution.heads - instruments.leak_elevations + baseline.reliefs)
         self._usual_pressures = baseline.usual_pressures.astype(np.float32)
         self._amended: _Amended | None = None
 
@@ -162,7 +172,7 @@ class Anchor:
 
     def to_loss(self) -> Floats:
         """Return (channels, nodes): the answer to a leak of 1 m³/h at the usual pressure."""
-        return np.asarray(self.to_demand * self._leak_factors(self._pressures).astype(np.float32))
+        return np.asarray(self.to_demand * self._leak_factors(self._pressures))
 
     def estimate(self, inputs: Floats, amendment: Amendment) -> Floats:
         """Return the channels (cases, channels) for other inputs, to first order."""
@@ -179,7 +189,7 @@ class Anchor:
         bending, error_pushes = self._bending(
             rough_moves @ self._relative_per_input + amended.relative_changes, amended
         )
-        factors = self._leak_factors(amended.pressures + rough_moves @ self._heads_per_input)
+        factors = self._leak_factors(self._pressures + rough_moves @ self._heads_per_input)
         swelling = (factors - 1) * (self.baseline.losses + amendment.losses).astype(np.float32)
         second_order = bending @ self.to_push.T + swelling @ self.to_demand.T
         return amended.outputs + moves @ self.outputs_per_input + second_order, error_pushes
@@ -209,7 +219,6 @@ class Anchor:
             flows = laplacian.flow_changes(heads)[0] + pushes
             self._amended = _Amended(
                 amendment,
-                (self._pressures + heads[0]).astype(np.float32),
                 ((flows - pushes * ~self._is_pipe) / laplacian.moving).astype(np.float32),
                 self.outputs + instruments.outputs(heads[0], flows) * ~self.blind,
                 friction.astype(np.float32),
@@ -221,7 +230,9 @@ class Anchor:
         return np.asarray(np.maximum(np.abs(relative_flows), 1e-3) ** self._exponents)
 
     def _leak_factors(self, pressures: Floats) -> Floats:
-        return np.asarray(np.sqrt(np.maximum(pressures, LEAST_PRESSURE) / self._usual_pressures))
+        return np.asarray(
+            np.minimum(np.sqrt(np.maximum(pressures, LEAST_PRESSURE) / self._usual_pressures), MOST_SWOLLEN)
+        )
 
     def _remoteness(self) -> Floats:
         """Return M such that Δinputs·M·Δinputs is the mean square of the relative changes of the pipes' flows."""
@@ -236,7 +247,8 @@ class Anchor:
         """Return G (inputs, checks) such that no link changes its status while Δinputs·G stays above -1."""
         network, solution, drops = self.instruments.network, self.solution, self.laplacian.drops
         kinds, starts, ends = network.link_kinds, network.starts, network.ends
-        at_brim = np.r_[np.zeros(network.junctions, bool), solution.boundary.brims != 0]
+        sealable = self.instruments.hydraulics.sealable
+        at_brim = np.r_[np.zeros(network.junctions, bool), (solution.boundary.brims != 0) & ~sealable]
         by_pressure = (kinds == LinkKind.PRV) | (kinds == LinkKind.PSV)
         one_way = (kinds == LinkKind.CHECKED_PIPE) | at_brim[starts] | at_brim[ends] | by_pressure
         flowing = np.flatnonzero(one_way & (solution.statuses > 0))

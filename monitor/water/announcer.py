@@ -1,5 +1,7 @@
 """Turning the ledger into events."""
 
+from dataclasses import replace
+
 from monitor.core.anomalies import AnomalyBook
 from monitor.core.clock import Micros
 from monitor.core.events import Candidate, Finding, Kind, rank_candidates
@@ -18,8 +20,14 @@ class Announcer:
     def announce(self, ledger: Ledger, book: AnomalyBook, time: Micros) -> None:
         for subject, reason in ledger.closed:
             if subject in book.anomalies:
+                if subject in ledger.volumes:
+                    told = book.anomalies[subject].finding
+                    book.revise(
+                        subject, replace(told, measures={**told.measures, "volume_m3": ledger.volumes[subject]})
+                    )
                 book.clear(time, subject, reason)
         ledger.closed.clear()
+        ledger.volumes.clear()
         for leak in ledger.leaks:
             if leak.confirmed:
                 self._tell(leak, self.leak(leak), leak.flow, book, time)

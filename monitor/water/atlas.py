@@ -8,6 +8,7 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.water.anchor import Anchor, Baseline
 from monitor.water.engine import SolverError
+from monitor.water.hydraulics import STANDING_M3H
 from monitor.water.instruments import Instruments
 
 # An anchor serves while the pipes' flows differ from its own by this share, as a root mean square.
@@ -16,10 +17,12 @@ ATLAS_BYTES = 600 << 20
 MOST_ANCHORS = 400
 # The atlas is thinned between blocks only. Meanwhile no anchor is added for a first estimate beyond this share.
 OVERFULL = 1.5
-STANDING_M3H = 0.05
+# EPANET forces water through closed links to reach consumers who are cut off. With this share of the demand, nothing
+# that it says of the rest can be trusted.
+MOST_CUT_OFF = 0.05
 # A first estimate counts as this share of a use.
 ROUGH_USE = 0.1
-# A mode is given up until the next baseline when it has failed this much more often than it was solved.
+# A mode is only tried once a day when it has failed this much more often than it was solved.
 MOST_FAILURES = 3
 
 
@@ -33,6 +36,10 @@ class Chart:
     """How many slots each has served."""
     failures: dict[str, int] = field(default_factory=dict)
     """How often EPANET has had no solution, for each mode."""
+
+    def forgive(self) -> None:
+        """Let each mode that has failed be tried once more."""
+        self.failures = {mode: count - 1 for mode, count in self.failures.items() if count > 1}
 
     def busiest(self, count: int) -> list[int]:
         return sorted(sorted(range(len(self.uses)), key=lambda number: -self.uses[number])[:count])
@@ -65,7 +72,7 @@ class Atlas:
     def find(self, inputs: Floats, modes: Mask, slack: float = 1.0) -> Ints:
         """Return the number of an anchor for each row, adding those needed; -1 where EPANET has no solution.
 
-        With `slack` above 1 a more remote anchor will do, whatever the statuses of its valves.
+        With `slack` above 1 a more remote anchor will do, and in a full atlas any of the same mode.
         """
         found = np.full(len(inputs), -1)
         rows_of: dict[bytes, list[int]] = {}
@@ -92,7 +99,7 @@ class Atlas:
         moves = inputs - centres
         products = moves @ forms
         distances = (products[..., : inputs.shape[1]] * moves).sum(axis=2)
-        if slack == 1:
+        if slack == 1 or not self.full:
             distances[(products[..., inputs.shape[1] :] < -1).any(axis=2)] = np.inf
         reach = np.inf if slack > 1 and self.full else slack * REACH
         return np.where(distances.min(axis=0) <= reach**2, numbers[distances.argmin(axis=0)], -1)
@@ -130,6 +137,7 @@ class Atlas:
         except (SolverError, np.linalg.LinAlgError, RuntimeError, ValueError):  # how SciPy says singular, or not finite
             return None
         # Among check valves EPANET can settle on a state in which a pump stands still that is seen to deliver.
-        delivering = mode[: len(self.instruments.switch_gauges)] & self.instruments.metered_pumps
-        flows = anchor.solution.flows[self.instruments.hydraulics.switches[delivering]]
-        return None if (flows < STANDING_M3H).any() else anchor
+        boundary = anchor.solution.boundary
+        standing = (anchor.solution.flows[boundary.delivering] < STANDING_M3H).any()
+        demands = np.abs(boundary.demands - self.baseline.losses)
+        return None if standing or demands[anchor.laplacian.cut_off].sum() > MOST_CUT_OFF * demands.sum() else anchor

@@ -14,6 +14,8 @@ from monitor.water.twin import Residuals, by_anchor
 
 # The noise model counts as this many slots for each channel, against the rolling sample covariance.
 MODEL_WEIGHT = 10
+# No slot counts as more than this χ² a channel, so that a few in a wrong mode are outweighed by those that fit.
+LOUDEST_SLOT = 15.0
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,11 @@ def pool(
                 vectors[rows] = without_missing(anchor, residuals.missing[rows], vectors[rows], np.ones(len(rows)))[0]
         weights = np.zeros(len(residuals))
         white = vectors[members, 0]
-        weights[members] = outlier_weights(white - np.sort(white, axis=0)[len(members) // 2])
+        loudest = LOUDEST_SLOT * channels
+        weights[members] = np.minimum(
+            outlier_weights(white - np.sort(white, axis=0)[len(members) // 2]),
+            loudest / np.maximum((white**2).sum(axis=1), loudest),
+        )
         total = weights.sum()
         first = design_of(groups[0][0])
         shares, design, to_errors = (np.zeros_like(like) for like in (identity, first.matrix, first.to_causes))

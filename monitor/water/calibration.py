@@ -34,6 +34,8 @@ LARGEST_STEP = 0.8
 CONVINCING = 3.0
 MOST_FINDINGS = 6
 TRIED_CLOSURES = 3
+# A closure must not fit better by turning slots into outliers, or into ones without a solution. This share must stay.
+STILL_EXPLAINED = 0.97
 # Another phase of the patterns must leave less than this share of the spread in the scale of demand.
 BETTER_PHASE = 0.8
 
@@ -203,7 +205,11 @@ class _Calibrator:
         if closures.max() > max(needed, leaks.log_odds.max()):
             likeliest = np.argsort(-closures, kind="stable")[:TRIED_CLOSURES]
             trials = (self._try_closing(estimate, link) for link in likeliest.tolist() if closures[link] > needed)
-            misfit, best = min(((self._linear(trial).misfit, trial) for trial in trials), key=lambda pair: pair[0])
+            enough = STILL_EXPLAINED * estimate.seen.explained
+            misfits = (
+                (self._linear(trial).misfit, trial) for trial in trials if trial and trial.seen.explained > enough
+            )
+            misfit, best = min(misfits, key=lambda pair: pair[0], default=(np.inf, estimate))
             if (linear.misfit - misfit) / 2 / linear.inflation > needed - CONVINCING:
                 findings.shut.append(rank_candidates(network.link_ids, posterior(closures), best.shut[-1]))
                 return best
@@ -217,8 +223,11 @@ class _Calibrator:
             return estimate
         return None
 
-    def _try_closing(self, estimate: _Estimate, link: int) -> _Estimate:
-        return self._step(self._look(estimate.values, [*estimate.shut, link]), learn=False)
+    def _try_closing(self, estimate: _Estimate, link: int) -> _Estimate | None:
+        try:
+            return self._step(self._look(estimate.values, [*estimate.shut, link]), learn=False)
+        except InputError:  # nothing can be solved without that link
+            return None
 
     def _bases(self, estimate: _Estimate) -> tuple[LeakBasis, Floats]:
         instruments, priors, seen = self.instruments, self.priors, estimate.seen

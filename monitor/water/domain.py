@@ -102,6 +102,10 @@ class Water(Domain[Network, Parameters]):
             ranking = train_ranking(network, Practice(instruments, calibration))
         return Parameters(TwinParameters(patience, steady, fitted, ranking))
 
+    def expected(self, network: Network, site: Site) -> Readings:
+        slots = rehearse(Instruments(Hydraulics(network), site)).slots
+        return Readings(slots.times, slots.values)
+
     def report(self, network: Network, site: Site, parameters: Parameters) -> dict[str, Any]:
         if parameters.twin is None:
             return {"method": site.method}

@@ -17,6 +17,8 @@ SIGNATURE_ERROR = 0.004
 # Once a leak is in the twin the filter learns those errors, and this share of them is left.
 LASTING_DOUBT = 0.33
 MOST_BENT = 4.0
+# A leak may be anywhere along its pipe: the deviation of the share of its flow that each end stands for.
+POSITION_ERROR = 12**-0.5
 SAMPLED_PIPES = 6
 # A crew that listens along this much pipe, in m, finds the leak. It is also BattLeDIM's limit for a hit.
 CREW_RADIUS_M = 300.0
@@ -32,6 +34,8 @@ class Evidence:
     """At most 0. It takes the twin as exact."""
     flows: Floats
     """The m³/h that the leak would have if it were there."""
+    misfit: float = 0.0
+    """How far the best pipe's log likelihood is below that of the signature itself, as when there are two leaks."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,9 @@ class Placing:
 
     def evidence(self, flow: float, temper: float = 1.0) -> Evidence:
         blurred, sharp = self.log_likelihood(self.blurred) / temper, self.log_likelihood(self.sharp)
-        return Evidence(blurred - blurred.max(), sharp - sharp.max(), flow * self.stretches)
+        return Evidence(
+            blurred - blurred.max(), sharp - sharp.max(), flow * self.stretches, max(-float(blurred.max()), 0)
+        )
 
 
 class Signatures:
@@ -132,11 +138,13 @@ class Signatures:
         floor = SIGNATURE_ERROR**2 * np.mean(np.sum(self.pipes[:, sampled] ** 2, axis=0)) + 1e-12
         return np.asarray(np.linalg.cholesky(errors @ errors.T + floor * np.eye(len(errors))))
 
-    def prior(self, probabilities: Floats) -> tuple[Floats, Floats]:
+    def prior(self, probabilities: Floats, doubt: Floats | None = None) -> tuple[Floats, Floats]:
         """Return the mean and a square root of the covariance of the signature of a leak on the likely pipes."""
         mean, likely = self.pipes @ probabilities, probabilities > 1e-7
         deviations = (self.pipes[:, likely] - mean[:, None]) * np.sqrt(probabilities[likely])
-        spreads = np.hstack([deviations, LASTING_DOUBT * self.doubt(probabilities)])
+        along = self._dipoles[:, likely] * (POSITION_ERROR * np.sqrt(probabilities[likely]))
+        lasting = LASTING_DOUBT * (self.doubt(probabilities) if doubt is None else doubt)
+        spreads = np.hstack([deviations, along, lasting])
         return mean, np.asarray(np.linalg.cholesky(spreads @ spreads.T))
 
     def placing(self, likelihood: Gaussian, signature: Floats, doubt: Floats) -> Placing:

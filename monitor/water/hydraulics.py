@@ -1,6 +1,6 @@
 """The network at one instant, solved by EPANET under a given boundary instead of the file's controls and clock."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from epanet import toolkit
@@ -12,7 +12,11 @@ from monitor.water.network import LinkKind, Network, NodeKind, read_pattern
 
 # Of the summed flows. The usual 0.001 leaves millimetres of error, which is what a small leak shows.
 ACCURACY = 1e-5
-MOST_TRIALS = 40
+# EPANET checks the statuses of pumps and check valves while it iterates, and among several of them it can go round in
+# circles. These are tried in turn: the trials between checks, the last trial with one, the error at which damping
+# starts, and the most trials. The last are EPANET's defaults.
+STRATEGIES = ((5, 20, 0.0, 50), (2, 10, 0.01, 60), (2, 0, 0.1, 80), (2, 10, 0.0, 40))
+STANDING_M3H = 0.05
 # Flows that still change by this share after the last trial are no solution.
 UNBALANCED = 0.02
 ACTIVE = 2
@@ -29,6 +33,8 @@ class Boundary:
     """For each of the `switches`."""
     brims: Ints
     """For each reservoir and tank: 1 if it is full, -1 if empty, else 0."""
+    delivering: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    """The pumps that are seen to move water."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +77,14 @@ class Hydraulics:
         controlled = engine.link_values(toolkit.LINK_INCONTROL) > 0
         self.switches = np.flatnonzero(pumps | (controlled & (network.link_kinds != LinkKind.CHECKED_PIPE)))
         """The links that operators open and close."""
+        self._risers = [self._riser(store) for store in self.stores]
+        self.sealable = np.array([riser is not None for riser in self._risers])
+        """The tanks that are shut off altogether when full or empty. The others still pass water one way."""
         self._file_settings, self._regulating = _working_settings(engine, network)
         self._emitter_exponent = toolkit.getoption(project, toolkit.EMITEXPON)
+        self._leakages = {code: engine.link_values(code) for code in (toolkit.LEAK_AREA, toolkit.LEAK_EXPAN)}
         _remove_schedules(engine, network)
         toolkit.setoption(project, toolkit.ACCURACY, ACCURACY)
-        toolkit.setoption(project, toolkit.TRIALS, MOST_TRIALS)
         toolkit.setoption(project, toolkit.UNBALANCED, 10)
         toolkit.openH(project)
         self.adjust(np.zeros(engine.links), [])
@@ -96,6 +105,10 @@ class Hydraulics:
         # Friction is proportional to length under every head-loss formula.
         for pipe, length in zip(pipes.tolist(), (network.lengths * self.factors)[pipes].tolist(), strict=True):
             toolkit.setlinkvalue(project, pipe + 1, toolkit.LENGTH, length)
+        # So is the file's background leakage, which must stay as it is.
+        for code, per_length in self._leakages.items():
+            for pipe in np.flatnonzero(per_length).tolist():
+                toolkit.setlinkvalue(project, pipe + 1, code, per_length[pipe] / self.factors[pipe])
         for link in np.flatnonzero(kinds != LinkKind.CHECKED_PIPE).tolist():
             self._set_open(link, not network.closed[link])
 
@@ -105,17 +118,21 @@ class Hydraulics:
         set_node, base_demand = toolkit.setnodevalue, toolkit.BASEDEMAND
         for node, demand in enumerate(boundary.demands[: network.junctions].tolist(), 1):
             set_node(project, node, base_demand, demand)
-        for store, head, brim in zip(self.stores, boundary.heads.tolist(), boundary.brims.tolist(), strict=True):
+        for store, riser, head, brim in zip(
+            self.stores, self._risers, boundary.heads.tolist(), boundary.brims.tolist(), strict=True
+        ):
+            if riser is not None:
+                self._set_open(riser, not brim)
             if store.is_tank:
                 # A stand-in 2 m deep, moved up or down, can take any head and still be full, empty or neither.
-                level = 1.0 + brim
+                level = 1.0 + brim * (riser is None)
                 toolkit.settankdata(project, store.node + 1, head - level, level, 0.0, 2.0, 1.0, 0.0, "")
             else:
                 set_node(project, store.node + 1, toolkit.TANKLEVEL, head)
         for link, running in zip(self.switches.tolist(), boundary.running.tolist(), strict=True):
             self._set_open(link, running)
-        toolkit.initH(project, toolkit.INITFLOW)
-        engine.solve()
+        if not any(self._settles(strategy, boundary.delivering) for strategy in STRATEGIES[:-1]):
+            self._iterate(STRATEGIES[-1])
         if toolkit.getstatistic(project, toolkit.RELATIVEERROR) > UNBALANCED:
             raise SolverError("the flows do not converge")
         heads = engine.node_values(toolkit.HEAD)
@@ -126,6 +143,29 @@ class Hydraulics:
         slopes = np.abs(growing) / np.maximum(heads - network.elevations, 1.0)
         statuses = engine.link_values(toolkit.STATUS).astype(np.int64)
         return Solution(boundary, heads, engine.link_values(toolkit.FLOW), statuses, slopes)
+
+    def _iterate(self, strategy: tuple[float, ...]) -> None:
+        codes = toolkit.CHECKFREQ, toolkit.MAXCHECK, toolkit.DAMPLIMIT, toolkit.TRIALS
+        for code, value in zip(codes, strategy, strict=True):
+            toolkit.setoption(self._project, code, value)
+        toolkit.initH(self._project, toolkit.INITFLOW)
+        self._engine.solve()
+
+    def _settles(self, strategy: tuple[float, ...], delivering: Ints) -> bool:
+        try:
+            self._iterate(strategy)
+        except SolverError:
+            return False
+        converged = toolkit.getstatistic(self._project, toolkit.ITERATIONS) <= strategy[-1]
+        return bool(converged and (self._engine.link_values(toolkit.FLOW)[delivering] >= STANDING_M3H).all())
+
+    def _riser(self, store: Store) -> int | None:
+        """Return the plain pipe through which a tank both fills and drains, if it has no other link."""
+        network = self.network
+        links = np.flatnonzero(((network.starts == store.node) | (network.ends == store.node)) & ~network.closed)
+        plain = len(links) == 1 and network.link_kinds[links[0]] == LinkKind.PIPE and links[0] not in self.switches
+        attached = np.isin(store.node, [network.starts[self.switches], network.ends[self.switches]])
+        return int(links[0]) if store.is_tank and plain and not attached else None
 
     def _set_open(self, link: int, is_open: bool) -> None:
         is_open = is_open and link not in self._shut

@@ -8,7 +8,7 @@ from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.sensors import SensorKind, Site
 from monitor.water.hydraulics import Hydraulics
 from monitor.water.laplacian import Wiring
-from monitor.water.network import LinkKind, NodeKind
+from monitor.water.network import LinkKind, Network, NodeKind
 from monitor.water.paths import Paths
 
 # The filter's time grows with the cube of its channels. Beyond this many, a well-spread choice is used.
@@ -70,6 +70,7 @@ class Instruments:
 
         self.usual_demand = max(float(np.maximum(network.mean_demands(), 0).sum()), 1.0)
         """In m³/h. Sizes of leaks and errors are in proportion to it."""
+        self.leak_elevations = _leak_elevations(network)
         self.is_tank = np.array([store.is_tank for store in stores])
         self.bottoms = network.elevations[network.junctions :]
         self.lowest, self.highest = np.array([(store.lowest, store.highest) for store in stores], float).T
@@ -109,3 +110,13 @@ class Instruments:
         joined = abs(self.wiring.incidence[inside])
         count, zone_of = connected_components(joined.T @ joined)
         return sparse.csr_array((np.ones(len(zone_of)), (zone_of, np.arange(len(zone_of)))), (count, len(zone_of)))
+
+
+def _leak_elevations(network: Network) -> Floats:
+    """Return the mean height of the middles of each node's pipes, which is where the leaks that it stands for are."""
+    ends = np.stack([network.starts, network.ends])[:, network.pipes]
+    # A reservoir's elevation is that of its surface, not of its pipe.
+    grounded = np.where(network.node_kinds[ends] == NodeKind.RESERVOIR, ends[::-1], ends)
+    middles, nodes = np.tile(network.elevations[grounded].mean(axis=0), 2), len(network.node_ids)
+    counts = np.bincount(ends.ravel(), minlength=nodes)
+    return np.where(counts, np.bincount(ends.ravel(), middles, nodes) / np.maximum(counts, 1), network.elevations)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from monitor.core.arrays import Floats, Mask
-from monitor.core.clock import Micros
+from monitor.core.clock import DAY, Micros
 from monitor.water.case import Case, Verdict
 from monitor.water.evidence import Signatures
 from monitor.water.fault_verdicts import fault_verdicts
@@ -22,6 +22,10 @@ BELIEVED_OF_SENSOR = 25.0
 CLEAR_SHARE = 0.95
 CLEAR_SHARE_OF_SENSOR = 0.999
 OVERWHELMING = 200.0
+# Within hours a leak beside a sensor looks like its offset. If one has this share of the log odds, the verdict on the
+# sensor waits this long, for other demands and other states of the pumps to tell them apart.
+LEAK_RIVAL_SHARE = 0.7
+DELIBERATION = 2 * DAY
 # No signature is exact, so stronger evidence than this tells explanations apart no better.
 SHARPEST = 4000.0
 # What a signature leaves beyond this many times the noise is its own error, which the explanations allow for.
@@ -54,10 +58,19 @@ class Judge:
                     best[verdict.name] = verdict
         ranked = sorted(best.values(), key=lambda verdict: -verdict.weight)
         total = float(logsumexp([verdict.weight for verdict in ranked]))
-        return _chosen(ranked, total, top.strength), max(total, 0.0)
+        return _chosen(ranked, total, top.strength, now - top.onset), max(total, 0.0)
 
 
-def _chosen(ranked: list[Verdict], total: float, strength: float) -> Verdict | None:
+def _chosen(ranked: list[Verdict], total: float, strength: float, age: Micros) -> Verdict | None:
+    verdict = _likeliest(ranked, total, strength)
+    if verdict is not None and verdict.blames_sensor and age < DELIBERATION:
+        leak = max((rival.weight for rival in ranked if rival.name.startswith("leak")), default=0.0)
+        if leak > LEAK_RIVAL_SHARE * verdict.weight:
+            return None
+    return verdict
+
+
+def _likeliest(ranked: list[Verdict], total: float, strength: float) -> Verdict | None:
     winner = ranked[0]
     # A sensor that is left out can no longer show the leak beside it, so that takes more.
     believed, share = (BELIEVED_OF_SENSOR, CLEAR_SHARE_OF_SENSOR) if winner.blames_sensor else (BELIEVED, CLEAR_SHARE)

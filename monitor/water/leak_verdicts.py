@@ -138,6 +138,7 @@ def _change(case: Case, leak: Leak, effects: Floats, expected: float, spread: fl
     case.hypothesis.absorb(belief, effects, np.eye(effects.shape[1])[0] * expected / spread, targets)
     leak.changed = case.now
     if expected or belief.mean[leak.state] < REPAIRED_SHARE * before[0]:
+        leak.volume = max(leak.volume + leak.flow * (case.hypothesis.onset - leak.counted) / HOUR, 0)
         case.kalman.remove(case.state, case.ledger, leak, "repair", before[0])
     else:
         flow, growth = np.abs(belief.mean[states] - before)

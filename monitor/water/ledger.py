@@ -107,6 +107,8 @@ class Ledger:
     blockages: list[Blockage] = field(default_factory=list)
     closed: list[tuple[str, str]] = field(default_factory=list)
     """The subjects that are still to be cleared, and why."""
+    volumes: dict[str, float] = field(default_factory=dict)
+    """The m³ that those which are leaks have lost in all."""
 
     @property
     def entries(self) -> list[Leak | Suspect | Blockage]:
@@ -126,3 +128,5 @@ class Ledger:
         self.blockages = [blockage for blockage in self.blockages if blockage is not entry]
         if entry.subject is not None:
             self.closed.append((entry.subject, reason))
+            if isinstance(entry, Leak):
+                self.volumes[entry.subject] = entry.volume

@@ -23,7 +23,7 @@ DEVICE_SETTING = 0.003
 PRESSURE_M = 0.02
 FLOW_SHARE = 0.003  # of the network's demand
 # Two levels an hour apart miss what a tank did in between. A tenth of this share of the demand is never learned away.
-BALANCE_SHARE = 0.4
+BALANCE_SHARE = 0.2
 # No variance is learned below this share of its first value, so that exact readings don't outrun the twin.
 LEAST_SHARE = 0.01
 # The first values count as this many samples.

@@ -39,14 +39,20 @@ def check_history(instruments: Instruments, history: Readings, rehearsal: Rehear
         SensorKind.FLOW: LEAST_FLOW_SHARE * instruments.usual_demand,
     }
     ratios: dict[tuple[SensorKind, str], dict[str, float]] = {}
-    for sensor, read, modelled in zip(
-        instruments.site.sensors, history.values.T, rehearsal.slots.values.T, strict=True
+    # A tank that is shut off lets the pressure beside it rise to the pumps' head, which the file's run need not show.
+    elevations, nodes = instruments.network.elevations, instruments.head_nodes
+    heads = rehearsal.slots.values[:, instruments.channel_sensors[: len(nodes)]] + elevations[nodes]
+    highest, reachable = heads.max(initial=-np.inf), set()
+    for sensor, element, read, modelled in zip(
+        instruments.site.sensors, instruments.elements, history.values.T, rehearsal.slots.values.T, strict=True
     ):
         if sensor.kind in least and len(read := read[~np.isnan(read)]):
             # High values are compared, because pumps stand still and tanks run low for any share of the time.
             usual, expected = (float(np.quantile(np.abs(values), 0.9)) for values in (read, modelled))
             if usual > 0 and expected > least[sensor.kind] and np.median(modelled) >= 0:
                 ratios.setdefault((sensor.kind, sensor.unit), {})[sensor.name] = usual / expected
+                if sensor.kind == SensorKind.PRESSURE and expected < usual < highest - elevations[element]:
+                    reachable.add(sensor.name)
     faults = []
     for (kind, unit), group in ratios.items():
         ratio, tolerated = float(np.median(list(group.values()))), _SUSPECTS[kind][1]
@@ -57,7 +63,7 @@ def check_history(instruments: Instruments, history: Readings, rehearsal: Rehear
             faults += [
                 f"{name}: {ratio:.3g} times the model's {kind} if in {unit}, but plausible in {likely}"
                 for name, ratio in group.items()
-                if (likely := _likely_unit(kind, unit, ratio, LONE_FACTOR))
+                if name not in reachable and (likely := _likely_unit(kind, unit, ratio, LONE_FACTOR))
             ]
     if faults:
         raise InputError("the history is not in the units of the sensor table", faults)

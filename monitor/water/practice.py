@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.core.arrays import Floats
+from monitor.core.signatures import posterior
 from monitor.water.anchor import Anchor
 from monitor.water.calibration import Calibration
 from monitor.water.engine import SolverError
 from monitor.water.evidence import LASTING_DOUBT, Evidence, Gaussian, Signatures
 from monitor.water.instruments import Instruments
+from monitor.water.leak_verdicts import CAUTION
 from monitor.water.priors import PIPE_RESISTANCE
 from monitor.water.review import OVERCONFIDENCE
 
@@ -21,6 +23,8 @@ DEMAND_SCALES = (0.5, 1.0)
 CLARITIES = (5.0, 80.0)
 # In this share of the cases another leak, up to as loud, is misplaced by up to a crew's reach.
 CROWDED = 0.1
+# In this share of the rest a smaller leak that looks alike has gone unnoticed, and is taken for a part of this one.
+MERGED = 0.25
 # The filter learns most of the errors that bend a signature: a copy's are this share of their prior deviation.
 UNLEARNED = (0.1, 0.6)
 # The real noise as a multiple of what the filter believes, because demand also drifts.
@@ -58,6 +62,11 @@ class Practice:
                 taken_for = random.choice(self._weigher.neighbours(other))
                 size = min(1.0, float(np.linalg.norm(signature) / (np.linalg.norm(real[:, other]) + 1e-9)))
                 signature = signature + size * random.random() ** 2 * (real[:, other] - real[:, taken_for])
+            elif random.random() < MERGED:
+                loudness = np.linalg.norm(real, axis=0) + 1e-9
+                alike = shares * np.maximum(signature @ real / loudness / loudness[pipe], 1e-3) ** 2
+                other = int(random.choice(len(shares), p=alike / alike.sum()))
+                signature = signature + random.random() * min(1, loudness[pipe] / loudness[other]) * real[:, other]
             yield pipe, self._weigh(signature, random)
 
     def _weigh(self, signature: Floats, random: np.random.Generator) -> Evidence:
@@ -66,12 +75,17 @@ class Practice:
         seen = signature + random.uniform(*NOISE) * deviation * random.standard_normal(len(signature))
         likelihood = Gaussian(seen / deviation**2, np.eye(len(seen)) / deviation**2)
         correlation, energy = likelihood.along(self._weigher.rough)
-        nearest = np.zeros(len(energy))
-        nearest[np.argmax(correlation / np.sqrt(energy + 1e-12))] = 1
-        doubt = self._weigher.doubt(nearest)
+        shares = posterior(np.maximum(correlation, 0) ** 2 / (energy + 1e-12) / 2 / CAUTION + self.log_prior)
+        doubt = self._weigher.doubt(shares)
         # Live, the filter's states for the model's errors blur the likelihood in this way.
         blurred = likelihood.blurred(doubt)[0]
-        return self._weigher.placing(blurred, seen, LASTING_DOUBT * doubt).evidence(1.0, OVERCONFIDENCE)
+        # It also holds the signature near those of the likely pipes.
+        centre, spread = self._weigher.prior(shares, doubt)
+        pull = spread.T @ blurred.information
+        size = float(np.clip(blurred.correlation @ centre / (centre @ blurred.information @ centre + 1e-12), 0.1, 10))
+        surprise = spread.T @ blurred.correlation / size - pull @ centre
+        held = size * (centre + spread @ np.linalg.solve(pull @ spread + np.eye(len(seen)) / size**2, surprise))
+        return self._weigher.placing(blurred, held, LASTING_DOUBT * doubt).evidence(1.0, OVERCONFIDENCE)
 
     def _copy(self, random: np.random.Generator) -> Floats:
         network = self._instruments.network

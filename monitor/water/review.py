@@ -20,6 +20,8 @@ CONFIRMING_EARLY = 6.0
 # Below this share of the network's demand, a change of habits looks the same for a while.
 SMALL_SHARE = 0.01
 SMALL_PROBATION = 14 * DAY
+# Below this many m³/h as well, it can't be told from one consumer's running tap at all.
+SMALLEST_M3H = 0.5
 # The errors in the twin's picture of a leak can pass for another near it, of up to this share of its flow.
 SHADOW_SHARE = 0.1
 # The filter linearises about its own estimates, which makes its log likelihoods this much too sharp.
@@ -43,6 +45,8 @@ FADED_SHARE = 0.25
 class LeakReview:
     def __init__(self, kalman: Filter, signatures: Signatures, rank: Callable[[Evidence], Floats] | None) -> None:
         self._filter, self._signatures, self._rank = kalman, signatures, rank
+        self._small = SMALL_SHARE * kalman.instruments.usual_demand
+        self._smallest = min(self._small, SMALLEST_M3H)
 
     def review(self, state: FilterState, ledger: Ledger, now: Micros) -> None:
         for leak in list(ledger.leaks):
@@ -89,9 +93,10 @@ class LeakReview:
         tested = flow > (CONFIRMING if now - leak.found >= PROBATION else CONFIRMING_EARLY) * belief.deviation(
             leak.state
         )
-        if flow < SMALL_SHARE * self._filter.instruments.usual_demand:
+        if flow < self._small:
             tested = now - leak.found >= SMALL_PROBATION and flow > CONFIRMING_EARLY * belief.deviation(leak.state)
-        return bool(flow > max(shadow, belief.deviation(leak.state)) and (tested or leak.log_odds > PLAIN_LEAK))
+        least = max(shadow, belief.deviation(leak.state), self._smallest)
+        return bool(flow > least and (tested or leak.log_odds > PLAIN_LEAK))
 
     def _locate(self, state: FilterState, ledger: Ledger, leak: Leak, now: Micros) -> None:
         signatures, belief = self._signatures, state.belief
@@ -116,6 +121,6 @@ class LeakReview:
                 return
             reached = np.setdiff1d(reached, searched)  # a second crew adds only what the first can't reach
         needed = FIRST_CHANCE + (LAST_CHANCE - FIRST_CHANCE) * min((now - leak.found) / PATIENCE, 1)
-        lasting = flow > max(2 * belief.deviation(leak.state), leak.largest_flow / 2)
+        lasting = flow > max(2 * belief.deviation(leak.state), leak.largest_flow / 2, self._smallest)
         leak.located = bool(leak.confirmed and lasting and leak.probabilities[reached].sum() >= needed)
         leak.sent_to = pipe if leak.located else leak.sent_to

@@ -44,6 +44,8 @@ class Survey:
     scales: Floats
     misses: Floats
     """(slots, channels): measured less modelled, in the channels' units; NaN where missing."""
+    explained: float
+    """How many slots were solved and are no outliers."""
     lag_correction: float
     pressures: Floats
     typical: tuple[Floats, Mask]
@@ -99,7 +101,7 @@ class _Pools:
         self._sums: dict[int, list[Floats]] = {}
         self._scatters: list[Scatter] = []
         self._slots: list[tuple[Ints, Floats, Floats]] = []
-        self._lag_sums = np.zeros(2)
+        self._lag_sums, self._explained = np.zeros(2), 0.0
         self._heads = np.zeros(len(instruments.network.node_ids))
         self._typical: tuple[int, Floats, Mask] | None = None
 
@@ -129,6 +131,7 @@ class _Pools:
             deviations[rows] -= np.average(deviations[rows], axis=0, weights=outlier_weights(deviations[rows]))
             freedom[rows] = 1 - 1 / len(rows)
         weights = outlier_weights(deviations)
+        self._explained += float(weights.sum())
         for anchor, rows in groups:
             raw = solve_triangular(anchor.whitener, deviations[rows].T, lower=True).T * np.sqrt(weights[rows, None])
             self._add_scatters(anchor, raw, residuals.missing[rows], freedom[rows])
@@ -158,8 +161,9 @@ class _Pools:
             times,
             scales,
             misses,
+            self._explained,
             float(-self._lag_sums[0] / (self._lag_sums[1] + 1)),
-            self._heads / len(times) - self._instruments.network.elevations,
+            self._heads / len(times) - self._instruments.leak_elevations,
             self._typical[1:],
         )
 

@@ -166,6 +166,8 @@ class Tracker:
         scales = self._expected_scales(seconds)[0]
         clock = seconds + self._calibration.routine.phase
         expected = Expectation(clock, np.maximum(scales, 0.02), upkeep.amendment, track.ledger.distrusted)
+        if slots.times[-1] // DAY > track.recent.time // DAY:
+            track.epoch.chart.forgive()
         residuals = upkeep.twin.compare(slots, expected, track.recent)
         if not len(residuals):
             return False

@@ -4,14 +4,16 @@ It trusts neither the file's controls nor its clock. Tank levels, metered demand
 are taken as read. The scale of demand, and any level or state that no sensor gives, are fitted to each slot.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.clock import HOUR, Micros
+from monitor.core.clock import Micros
 from monitor.water.anchor import UNKNOWN_HEAD_M, Amendment, Anchor
 from monitor.water.atlas import Atlas
+from monitor.water.balance import Balance
 from monitor.water.instruments import Instruments
 from monitor.water.missing import DOUBTFUL_MISFIT, fit_slots
 from monitor.water.network import LinkKind
@@ -21,8 +23,6 @@ from monitor.water.slots import Slots, latest_rows
 # Within this many m of its limit a tank is taken to be full or empty, and within the second it may be.
 AT_BRIM = 0.015
 NEAR_BRIM = 0.06
-# Levels further apart in time give no net inflow.
-LONGEST_BALANCE = 3 * HOUR
 # How many times its reach an anchor is stretched for a first estimate.
 ROUGH = 2.5
 # A fitted scale of demand stays within these bounds, and is fitted again if it moved by more than the share.
@@ -37,8 +37,14 @@ EXACT_M = 0.03
 # Where few anchors fit in memory and there are many switches, only their usual states are tried.
 ROOMY_ATLAS = 100
 FEW_SWITCHES = 3
+# They are also tried when the tanks' levels disagree with a mode by this χ².
+DOUBTFUL_BALANCE = 12.0
 # What a change of state must gain, in χ².
 SWITCHING_COST = 6.0
+# One change can make another worth trying again.
+MOST_SEARCHES = 3
+# The χ² of each sensor that gives a reading although a mode cuts it off, or that mode would fit anything.
+CUT_OFF_COST = 9.0
 
 
 @dataclass
@@ -108,6 +114,8 @@ class _Guess:
     modes: Mask
     scales: Floats
     misfits: Floats
+    imbalances: Floats
+    """The part of the misfits that the tanks' levels give."""
 
 
 @dataclass(frozen=True)
@@ -117,17 +125,20 @@ class _Readout:
     values: Floats
     missing: Mask
     multipliers: Floats
+    fillings: Floats
+    """The tanks' mean inflows since the slot before, where they may tell the state of a switch; else NaN."""
     amendment: Amendment
 
     def __getitem__(self, rows: Ints) -> "_Readout":
-        return _Readout(self.values[rows], self.missing[rows], self.multipliers[rows], self.amendment)
+        return _Readout(
+            self.values[rows], self.missing[rows], self.multipliers[rows], self.fillings[rows], self.amendment
+        )
 
 
 class Twin:
     def __init__(self, atlas: Atlas, usual_modes: Mask, balance_lag: float) -> None:
-        """`balance_lag` is the weight of a slot's start, against its end, in the flow that changed a tank's level."""
         self.atlas, self.instruments = atlas, atlas.instruments
-        self._usual_modes, self._balance_lag = usual_modes, balance_lag
+        self._usual_modes, self._balance = usual_modes, Balance(atlas.instruments, balance_lag)
         instruments = atlas.instruments
         self._is_pump = instruments.network.link_kinds[instruments.hydraulics.switches] == LinkKind.PUMP
         self._overflows = np.array([store.overflows for store in instruments.stores])
@@ -150,11 +161,14 @@ class Twin:
         missing = np.zeros((len(slots), instruments.channels + len(instruments.stores)), bool)
         missing[:, :metered] = np.isnan(gauges[:, :metered])
         missing[:, instruments.channels :] = np.isnan(levels) & instruments.is_tank
-        readout = _Readout(read, missing, multipliers, expected.amendment)
+        fillings = self._balance.fillings(slots.times, levels, recent.time, recent.volumes)
+        telling = doubtful[:, : len(self._is_pump)].any(axis=1, keepdims=True)
+        readout = _Readout(read, missing, multipliers, np.where(telling, fillings.flows, np.nan), expected.amendment)
 
-        guess = self._refine(_Guess(inputs, modes, expected.scales.copy(), np.zeros(len(slots))), readout)
+        first = _Guess(inputs, modes, expected.scales, *np.zeros((2, len(slots))))
+        guess = self._refine(first, readout)
         if doubtful.any():
-            self._search(guess, doubtful, readout)
+            self._search(guess, first, doubtful, readout)
         numbers = self.atlas.find(guess.inputs, guess.modes)
         modelled, per_scale = np.full((2, len(slots), instruments.channels), np.nan)
         groups, pushes = [], single(np.zeros((len(slots), len(instruments.network.link_ids))))
@@ -166,7 +180,10 @@ class Twin:
                 if not len(rows := self._polish(anchor, rows, guess, readout, modelled, per_scale)):
                     break
 
-        inflows, changes = self._inflows(slots, levels, guess.modes, modelled[:, metered:], recent)
+        inflows, changes = self._balance.inflows(
+            fillings, np.vstack([recent.mode, guess.modes]), np.vstack([recent.inflows, modelled[:, metered:]])
+        )
+        recent.volumes, recent.inflows = fillings.volumes[-1].copy(), modelled[-1, metered:].copy()
         white = np.hstack([read, inflows]) - modelled
         for anchor, rows in groups:
             missing[rows, : instruments.channels] = absent = np.isnan(white[rows]) | anchor.blind
@@ -237,16 +254,22 @@ class Twin:
         patterns, first_head = instruments.patterns, instruments.first_head
         measured, missing, multipliers = readout.values, readout.missing, readout.multipliers
         inputs, scales, misfits = guess.inputs.copy(), guess.scales.copy(), np.full(len(measured), np.inf)
-        active = np.arange(len(measured))
+        imbalances = np.zeros(len(measured))
+        active, balancing = np.arange(len(measured)), not np.isnan(readout.fillings).all()
         for _ in range(MOST_FITS):
             before, heads_before = scales.copy(), inputs[:, first_head:].copy()
             for number, found in by_anchor(self.atlas.find(inputs[active], guess.modes[active], ROUGH)):
                 anchor, rows = self.atlas.anchors[number], active[found]
-                misses = measured[rows] - anchor.estimate(inputs[rows], readout.amendment)[:, :metered]
+                estimates = anchor.estimate(inputs[rows], readout.amendment)
+                misses = measured[rows] - estimates[:, :metered]
                 per_scale = multipliers[rows] @ anchor.outputs_per_input[:patterns]
                 steps, heads, misfits[rows] = fit_slots(
                     anchor, anchor.rough_whitener, misses, per_scale, missing[rows], SCALE_SPREAD
                 )
+                if anchor.blind.any():
+                    misfits[rows] += CUT_OFF_COST * (anchor.blind[:metered] & ~missing[rows, :metered]).sum(axis=1)
+                if balancing:
+                    imbalances[rows] = self._balance.misfits(readout.fillings[rows], estimates[:, metered:])
                 scales[rows] += steps
                 if heads is not None:
                     inputs[rows, first_head:] = self._moved(inputs[rows, first_head:], heads)
@@ -256,7 +279,7 @@ class Twin:
             active = np.flatnonzero(moved | (np.abs(scales - before) > SETTLED_SHARE * before))
             if not len(active):
                 break
-        return _Guess(inputs, guess.modes, scales, misfits)
+        return _Guess(inputs, guess.modes, scales, misfits + imbalances, imbalances)
 
     def _moved(self, heads: Floats, deviations: Floats) -> Floats:
         """Move unmeasured heads. They may pass a tank's limits, which is how a full or empty one looks."""
@@ -265,45 +288,39 @@ class Twin:
         moved = np.clip(heads + UNKNOWN_HEAD_M * deviations, instruments.bottoms + low, instruments.bottoms + high)
         return np.where(deviations == 0, heads, moved)
 
-    def _search(self, best: _Guess, doubtful: Mask, readout: _Readout) -> None:
-        """Where the fit is poor, try the usual modes and then each single change, and keep what fits best."""
+    def _search(self, best: _Guess, first: _Guess, doubtful: Mask, readout: _Readout) -> None:
+        """Where the fit is poor, try other modes, and keep what fits best."""
         tolerated = DOUBTFUL_MISFIT * (np.count_nonzero(~readout.missing[:, : self.instruments.metered], axis=1) + 2)
-        switches = len(self._is_pump)
-        flips = np.eye(doubtful.shape[1], dtype=bool)[doubtful.any(axis=0)]
-        if self.atlas.capacity < ROOMY_ATLAS and switches > FEW_SWITCHES:
-            flips = flips[flips[:, switches:].any(axis=1)]
-        for change, is_flip in [*((mode, False) for mode in self._usual_modes), *((flip, True) for flip in flips)]:
-            if not is_flip:
-                change = best.modes ^ change
-                change[:, switches:] = False
-            change = change & doubtful
-            rows = np.flatnonzero(change.any(axis=1) & (best.misfits > tolerated))
-            if not len(rows):
-                continue
-            start = _Guess(best.inputs[rows], (best.modes ^ change)[rows], best.scales[rows], best.misfits[rows])
-            trial = self._refine(start, readout[rows])
-            better = trial.misfits + SWITCHING_COST < best.misfits[rows]
-            for field in fields(best):
-                getattr(best, field.name)[rows[better]] = getattr(trial, field.name)[better]
+        # A small pump in the wrong state hardly spoils a slot's fit, yet over hours it adds up to a leak at its inlet.
+        unknown_pumps = (doubtful[:, : len(self._is_pump)] & self._is_pump).sum(axis=1)
+        tolerated[(unknown_pumps > 0) & (unknown_pumps <= FEW_SWITCHES)] = SWITCHING_COST
+        hopeful = doubtful.any(axis=1)
+        for _ in range(MOST_SEARCHES):
+            before = best.misfits.copy()
+            for wanted in self._alternatives(best, doubtful):
+                if not (poor := hopeful & ((best.misfits > tolerated) | (best.imbalances > DOUBTFUL_BALANCE))).any():
+                    return
+                modes = np.where(doubtful, wanted, best.modes)
+                if not len(rows := np.flatnonzero(poor & (modes != best.modes).any(axis=1))):
+                    continue
+                # A fit in the wrong mode may have gone far astray, so each trial starts afresh.
+                start = _Guess(first.inputs[rows], modes[rows], first.scales[rows], *np.zeros((2, len(rows))))
+                trial = self._refine(start, readout[rows])
+                better = trial.misfits + SWITCHING_COST < best.misfits[rows]
+                for field in fields(best):
+                    getattr(best, field.name)[rows[better]] = getattr(trial, field.name)[better]
+            hopeful = best.misfits < before
 
-    def _inflows(
-        self, slots: Slots, levels: Floats, modes: Mask, modelled: Floats, recent: Recent
-    ) -> tuple[Floats, Floats]:
-        """Return the tanks' net inflows at each slot's time as their levels give them, and the modelled changes."""
-        instruments, switches = self.instruments, len(self._is_pump)
-        volumes = np.empty((len(slots) + 1, len(instruments.balanced)))
-        volumes[0] = recent.volumes
-        for column, store in enumerate(instruments.balanced):
-            volumes[1:, column] = np.interp(levels[:, store], *instruments.stores[store].volumes)
-        spans = slots.times - np.concatenate([[recent.time], slots.times[:-1]])
-        changes = modelled - np.vstack([recent.inflows, modelled[:-1]])
-        inflows = (volumes[1:] - volumes[:-1]) * (HOUR / np.maximum(spans, 1))[:, None] + self._balance_lag * changes
-        # Nobody knows when, between two readings, a pump started or a tank filled.
-        switched = (modes != np.vstack([recent.mode, modes[:-1]])).any(axis=1)
-        inflows[switched | (spans > LONGEST_BALANCE) | (spans <= 0)] = np.nan
-        inflows[modes[:, switches + instruments.balanced]] = np.nan
-        recent.volumes, recent.inflows = volumes[-1].copy(), modelled[-1].copy()
-        return inflows, changes
+    def _alternatives(self, best: _Guess, doubtful: Mask) -> Iterator[Mask]:
+        """Yield the usual states of the switches, then all tanks open, then each single change of the best so far."""
+        places = np.arange(doubtful.shape[1])
+        is_switch = places < len(self._is_pump)
+        for mode in self._usual_modes:
+            yield np.where(is_switch, mode, best.modes)
+        yield best.modes & is_switch
+        cramped = self.atlas.capacity < ROOMY_ATLAS and len(self._is_pump) > FEW_SWITCHES
+        for place in np.flatnonzero(doubtful.any(axis=0) & ~(is_switch & cramped)):
+            yield best.modes ^ (places == place)
 
 
 def by_anchor(numbers: Ints) -> list[tuple[int, Ints]]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import DAY
-from monitor.water.anchor import Amendment, Anchor
+from monitor.water.anchor import Amendment, Anchor, Baseline, boundary_at
 from monitor.water.atlas import Atlas, Chart
 from monitor.water.block import Design
 from monitor.water.calibration import Calibration
+from monitor.water.engine import SolverError
 from monitor.water.instruments import Instruments
 from monitor.water.priors import Priors
 from monitor.water.screen import Screen
@@ -20,6 +21,8 @@ from monitor.water.twin import Twin
 # which the second-order step leaves about a tenth.
 STALE_STRAIN = 60.0
 ANCHORS_CHECKED = 3
+# No loss lowers a pressure by this many times its usual value.
+MOST_RELIEF = 3.0
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,25 @@ class Upkeep:
             losses=fitted.losses + lessons.losses,
             shut=lessons.shut,
         )
+        baseline = replace(baseline, reliefs=self._reliefs(baseline))
         self.atlas = Atlas(self._instruments, baseline, self._epoch.chart)
         self.twin = Twin(self.atlas, calibration.modes, calibration.balance_lag)
         self._amend()
+
+    def _reliefs(self, baseline: Baseline) -> Floats:
+        calibration, instruments = self._calibration, self._instruments
+        instruments.hydraulics.adjust(baseline.link_errors, baseline.shut)
+        place = calibration.typical_inputs, calibration.typical_mode
+        before, after = (
+            boundary_at(instruments, replace(baseline, losses=losses), *place)[0]
+            for losses in (calibration.baseline.losses, baseline.losses)
+        )
+        try:
+            drops = instruments.hydraulics.solve(before).heads - instruments.hydraulics.solve(after).heads
+        except SolverError:
+            return baseline.reliefs
+        # Heads behind closed links mean nothing, and move by kilometres.
+        return np.where(np.abs(drops) < MOST_RELIEF * baseline.usual_pressures, drops, 0)
 
     def _amend(self) -> None:
         priors, latest, solved_for = self._priors, self._epoch.latest, self._epoch.solved_for

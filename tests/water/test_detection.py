@@ -43,6 +43,15 @@ def test_a_burst_is_raised_located_measured_and_cleared(formula, step):
     assert last.measures["volume_m3"] == pytest.approx(8 * (BURST.end - BURST.start) / HOUR, rel=0.25)
 
 
+def test_a_burst_that_takes_much_of_its_own_pressure_is_measured():
+    burst = Fault(FaultKind.LEAK, LIVE + 2 * DAY, "e54", size=45.0)
+    history, live = town.readings(burst, days=20)
+    before, after = (table.Qin[table.Qpump == 0][-150:].mean() for table in (history, live))
+    (life,) = anomalies(history, live)
+    assert life[-1].stage != "cleared"
+    assert life[-1].finding.measures["flow_m3h"] == pytest.approx(after - before, rel=0.25)
+
+
 def test_a_quiet_season_raises_nothing():
     assert anomalies(*town.readings(days=60)) == []
 
@@ -126,8 +135,7 @@ def test_sensors_may_share_an_element():
 
 def test_neither_a_sensor_table_nor_a_history_is_needed():
     model = monitor.fit(town.path(), method="likelihood")
-    # Only the first anomaly is checked: the town's small pump, when it has no meter, can later pass for a leak.
-    life = town.lives(model.replay(town.readings(BURST, model=model)[1]))[0]
+    (life,) = town.lives(model.replay(town.readings(BURST, model=model)[1]))
     assert_is_the_burst(life, within=2 * DAY)  # the twin has had one day to learn from
 
 

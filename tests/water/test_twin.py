@@ -5,7 +5,11 @@ import pytest
 
 from monitor.water.anchor import Amendment, Anchor, Baseline
 from monitor.water.evidence import Gaussian
+from monitor.water.hydraulics import Boundary, Hydraulics
+from monitor.water.instruments import Instruments
+from monitor.water.network import read_network
 from monitor.water.noise import first_variances
+from tests.learning.helpers import library_network, site_of
 from tests.water import town
 
 INPUTS = np.array([1.0, 60.0, 77.0])  # the pattern's multiplier, and the heads of the lake and the tank
@@ -64,6 +68,25 @@ def test_a_full_tank_takes_no_water():
     pump = instruments.network.link_ids.index("pump")
     full = solved(instruments, baseline(instruments), np.array([1.0, 60, 79]), np.array([True, False, True]))
     assert full.solution.flows[pump] == 0 < solved(instruments, baseline(instruments)).solution.flows[pump]
+
+
+def test_a_full_tank_on_one_pipe_is_shut_off_at_any_demand():
+    instruments = Instruments(Hydraulics(library_network("Net1")), site_of(pressures=["22"], levels=["2"]))
+    base, riser = baseline(instruments), instruments.network.link_ids.index("110")
+    for demand in 0.5, 3.0:
+        inputs = np.r_[demand, instruments.bottoms + instruments.highest]
+        assert solved(instruments, base, inputs, np.array([True, False, True])).solution.flows[riser] == 0
+        assert solved(instruments, base, inputs, np.array([True, False, False])).solution.flows[riser] != 0
+
+
+def test_pumps_in_series_behind_check_valves_are_solved(shared):
+    network = read_network(shared / "data/water/networks/MICROPOLIS_v1.inp")
+    hydraulics = Hydraulics(network)
+    running = np.array([network.link_ids[link] not in ("HSP#2", "HSP#3") for link in hydraulics.switches])
+    heads = network.elevations[network.junctions :] + [store.initial for store in hydraulics.stores]
+    for demands in network.multipliers(np.arange(0, 24, 4) * 3600) @ network.base_demands:
+        boundary = Boundary(demands, heads, running, np.zeros(3, np.int64), hydraulics.switches[running])
+        assert hydraulics.solve(boundary).flows[boundary.delivering].min() > 10
 
 
 def test_only_a_bridge_has_no_way_round():

@@ -16,6 +16,11 @@ from monitor.water.routine import DAY_S, HOUR_S
 ACCURACY = 1e-4
 # No pipe holds less than a vacuum, in m. The heads of nodes that are cut off from all sources mean nothing.
 VACUUM_M = -10.0
+# Full tanks that take turns to top up make EPANET step by seconds. After so many brief steps they get a longer one.
+BRIEF_STEP_S = 60
+MOST_BRIEF_STEPS = 3
+COASTING_S = 600
+_ROUNDING_M = 1e-6
 _EXTRA_TRIALS = 10
 _TANK_MARGIN_M = 0.001
 _FOREVER_S = 2**31 - 1
@@ -130,12 +135,18 @@ class Replica:
 
     def advance(self, seconds: int) -> None:
         """Let time pass after a `solve`, with tanks filling and controls acting. The new moment is not yet solved."""
-        until = self._elapsed + seconds
+        until, brief = self._elapsed + seconds, 0
         while self._elapsed < until:
             toolkit.settimeparam(self._project, toolkit.HYDSTEP, min(until - self._elapsed, HOUR_S))
-            self._elapsed += toolkit.nextH(self._project) or until - self._elapsed
+            step = toolkit.nextH(self._project) or until - self._elapsed
+            self._elapsed += step
+            brief += step < BRIEF_STEP_S
             if self._elapsed < until:
                 self.solve()
+            if self._elapsed < until and step < BRIEF_STEP_S and brief > MOST_BRIEF_STEPS:
+                self._coast(min(until - self._elapsed, COASTING_S))
+                if self._elapsed < until:
+                    self.solve()
 
     def heads(self) -> Floats:
         return self._engine.node_values(toolkit.HEAD).take(self._node_indices - 1)
@@ -152,6 +163,23 @@ class Replica:
     def consumption(self) -> Floats:
         """Return what consumers get at each node in m³/h, leaks left out."""
         return self._engine.node_values(toolkit.DEMANDFLOW).take(self._node_indices - 1)
+
+    def _coast(self, seconds: int) -> None:
+        """Let the present flows fill and drain the tanks, without stopping when one reaches a limit."""
+        project, levels = self._project, self.pressures()
+        for node in np.flatnonzero(self.network.node_kinds == NodeKind.TANK).tolist():
+            index = int(self._node_indices[node])
+            lowest, highest, least, most, inflow = (
+                toolkit.getnodevalue(project, index, code)
+                for code in (toolkit.MINLEVEL, toolkit.MAXLEVEL, toolkit.MINVOLUME, toolkit.MAXVOLUME, toolkit.DEMAND)
+            )
+            if most > least:
+                level = levels[node] + inflow * seconds / HOUR_S * (highest - lowest) / (most - least)
+                toolkit.setnodevalue(
+                    project, index, toolkit.TANKLEVEL, np.clip(level, lowest + _ROUNDING_M, highest - _ROUNDING_M)
+                )
+        self._elapsed += seconds
+        toolkit.settimeparam(project, toolkit.HTIME, self._elapsed)
 
     def _take_over_demands(self) -> None:
         project = self._project
@@ -176,6 +204,8 @@ class Replica:
         toolkit.setlinkvalue(project, link, toolkit.LENGTH, network.lengths[pipe] / 2)
         codes = toolkit.LENGTH, toolkit.DIAMETER, toolkit.ROUGHNESS
         toolkit.setpipedata(project, half, *(toolkit.getlinkvalue(project, link, code) for code in codes), 0.0)
+        for code in toolkit.LEAK_AREA, toolkit.LEAK_EXPAN:  # background leakage, for each unit of length
+            toolkit.setlinkvalue(project, half, code, toolkit.getlinkvalue(project, link, code))
         return hole
 
     def _start_solver(self) -> None:

@@ -34,6 +34,8 @@ class Case:
     """(shortlist, count), for the forest."""
     attributes: Floats
     """(nodes, count), for the autoencoder."""
+    misfit: float
+    """At least 1. Where even the best pipe fits badly, the lags of the others mean that much less."""
 
 
 class Features:
@@ -60,10 +62,18 @@ class Features:
         own = np.column_stack([lags[pipes], flows - weights @ flows, statics, statics - weights @ statics])
         whole = [entr(likelihoods).sum(), weights @ flows, weights @ lags[pipes, 1], lags[pipes, 1].mean()]
         rows = np.column_stack([own, np.arange(len(pipes)), np.tile(whole, (len(pipes), 1))])
+        misfit = 1 + min(evidence.misfit, HOPELESS)
         terms = np.column_stack(
-            [-behind[pipes], self._log_prior[pipes], -lags[pipes], -np.minimum(behind[pipes], CONTENDING)]
+            [
+                -behind[pipes],
+                self._log_prior[pipes],
+                -lags[pipes],
+                -np.minimum(behind[pipes], CONTENDING),
+                -np.log1p(behind[pipes] / misfit),
+                -np.minimum(behind[pipes] / misfit, CONTENDING),
+            ]
         )
-        return Case(pipes, likelihoods, terms, rows, (self._to_nodes @ on_pipes).astype(np.float32))
+        return Case(pipes, likelihoods, terms, rows, (self._to_nodes @ on_pipes).astype(np.float32), misfit)
 
     def forest_rows(self, case: Case, autoencoder: Autoencoder) -> Floats:
         """Add each pipe's embedding, the mean of its ends', and how far that lies from the likelihood's centre."""
@@ -71,7 +81,9 @@ class Features:
         on_pipes = (embeddings[self.starts[case.pipes]] + embeddings[self.ends[case.pipes]]) / 2
         weights = case.likelihoods[case.pipes]
         offsets = on_pipes - weights @ on_pipes / weights.sum()
-        return np.column_stack([case.rows, on_pipes, (offsets**2).sum(axis=1)])
+        return np.column_stack(
+            [case.rows, on_pipes, (offsets**2).sum(axis=1), np.full(len(offsets), case.misfit), case.terms[:, -2]]
+        )
 
 
 def static_properties(network: Network, signatures: Floats) -> Floats:

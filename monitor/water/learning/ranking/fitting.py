@@ -1,7 +1,6 @@
 """Training the ranking stage on leaks in perturbed copies of the twin."""
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
 from monitor.core.arrays import Floats, Ints
@@ -31,8 +30,8 @@ FEWEST_CASES = 30
 TRUST_SPREAD = 0.5
 # The weights of a case's terms under the likelihood alone, and how far from them others are expected to lie.
 # The prior keeps its weight: the cases are drawn from it, so they can't tell anything about it.
-LIKELIHOOD_WEIGHTS = np.array([1.0, 1.0, 0.0, 0.0, 0.0])
-WEIGHT_SPREADS = np.array([0.3, 0.0, 0.3, 0.3, 0.5])
+LIKELIHOOD_WEIGHTS = np.array([1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0])
+WEIGHT_SPREADS = np.array([0.3, 0.0, 0.3, 0.3, 0.5, 0.5, 0.5])
 
 
 def train_ranking(network: Network, practice: Practice) -> Ranking:
@@ -71,6 +70,8 @@ def _contrast(rows: Floats, truths: Ints, probabilities: Floats, random: np.rand
 
 def _weigh(terms: Floats, truths: Ints, expected: Floats, spreads: Floats) -> Floats:
     """Fit softmax(terms · weights) to the true pipes, under a normal prior on the weights."""
+    from scipy.optimize import minimize  # slow to load, which only fitting has to pay
+
     true_terms = terms[np.arange(len(truths)), truths].sum(axis=0)
 
     def loss(deviations: Floats) -> tuple[float, Floats]:

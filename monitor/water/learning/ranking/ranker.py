@@ -23,7 +23,7 @@ class Ranking:
     autoencoder: Autoencoder
     forest: Forest | None
     weights: Floats
-    """Of a case's terms."""
+    """Of a case's first terms."""
     trust: float
     """The weight of the forest's log odds, from 0 to 1."""
 
@@ -36,7 +36,7 @@ class Ranker:
         """Return the probability that the leak is on each of `network.pipes`."""
         ranking, features = self._ranking, self._features
         case = features.case(evidence)
-        scores = case.terms @ ranking.weights
+        scores = case.terms[:, : len(ranking.weights)] @ ranking.weights
         if ranking.forest is not None and ranking.trust:
             scores += ranking.trust * log_odds(ranking.forest, features.forest_rows(case, ranking.autoencoder))
         probabilities = case.likelihoods.copy()
