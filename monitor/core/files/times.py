@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +34,7 @@ _RESPELLINGS = (
     (r" ?(?:UTC|GMT)([-+])", r"\1"),
     (r"(:\d\d),(\d)", r"\1.\2"),
 )
+_NAMED_DATES = ("%d-%b-%y", "%d-%b-%Y", "%d %b %Y")
 _ADVICE = "write times as 2025-03-01 14:30:00, or as seconds since 1970"
 _ORDER_ADVICE = "give the order in the column's title, as in 'time (dd/mm/yyyy)', or write dates as 2025-03-01"
 
@@ -119,9 +121,11 @@ def _formats(first: str, stated_order: str) -> list[tuple[str, ...]]:
     date = re.match(r"(\d{1,4})([-/.])\d\d?\2(\d{1,4})", first)
     if first.isdigit():
         return [("%Y%m%d%H%M%S"[: len(first) - 2],)]
+    if date is None and re.search(_MONTH, first):
+        # With the month named the order of the parts is plain. Parsing with no format is ten times as slow.
+        return [(*(day + clock for day in _NAMED_DATES for clock in (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f")), "mixed")]
     if date is None:
-        # With the month named and the year in full, the order of the parts is plain.
-        return [("mixed" if re.search(_MONTH, first) else "ISO8601",)]
+        return [("ISO8601",)]
     year = "Y" if len(date[3]) == 4 else "y"
     # Dates with dots put the day first wherever they are used.
     orders = ["Ymd"] if len(date[1]) == 4 else ["dm" + year] if date[2] == "." else ["dm" + year, "md" + year]
@@ -150,18 +154,22 @@ def _from_text(cells: "pd.Series", spelling: tuple[str, ...], zoned: bool) -> In
     if (day_ends := text.str.contains(_DAY_END).to_numpy(bool)).any():
         text = text.where(~day_ends, text.str.replace(r"([T ])24:", r"\g<1>00:", regex=True))
     readable = text.str.contains(_ZONE).to_numpy(bool) == zoned
-    if spelling == ("mixed",):
+    if "mixed" in spelling:
         # This parser would take missing parts from today, and drop a zone such as EST.
         readable &= (text.str.contains(_MONTH) & text.str.contains(_FULL_YEAR)).to_numpy(bool)
         readable &= ~text.str.replace(_KNOWN_WORDS, "", regex=True).str.contains("[A-Z]").to_numpy(bool)
     times, plain, waiting = np.full(len(text), NO_TIME), text.to_numpy(object), np.flatnonzero(readable)
-    for form in spelling:
-        parsed = pd.to_datetime(plain[waiting], format=form, utc=True, errors="coerce", cache=False)
-        times[waiting] = micros(pd.Series(parsed))
+    # Failing on every row is slow, so the formats that fit the first few go first.
+    for form in sorted(spelling, key=lambda form: bool((_parsed(plain[waiting[:3]], form) == NO_TIME).all())):
+        times[waiting] = _parsed(plain[waiting], form)
         if not len(waiting := waiting[times[waiting] == NO_TIME]):
             break
     times[day_ends & (times != NO_TIME)] += DAY
     return times
+
+
+def _parsed(texts: np.ndarray[Any, Any], form: str) -> Ints:
+    return micros(pd.Series(pd.to_datetime(texts, format=form, utc=True, errors="coerce", cache=False)))
 
 
 def _from_epoch(cells: "pd.Series", per_second: int) -> Ints:
