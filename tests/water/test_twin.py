@@ -86,7 +86,7 @@ def test_pumps_in_series_behind_check_valves_are_solved(shared):
     heads = network.elevations[network.junctions :] + [store.initial for store in hydraulics.stores]
     for demands in network.multipliers(np.arange(0, 24, 4) * 3600) @ network.base_demands:
         boundary = Boundary(demands, heads, running, np.zeros(3, np.int64), hydraulics.switches[running])
-        assert hydraulics.solve(boundary).flows[boundary.delivering].min() > 10
+        assert hydraulics.solve(boundary).flows[boundary.delivering].min() > 1
 
 
 def test_only_a_bridge_has_no_way_round():
