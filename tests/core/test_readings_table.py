@@ -97,6 +97,7 @@ FORMS = {
     ),
     "a C library's missing value": CLEAN.replace(",,", ",-1.#IND,"),
     "a historian's state": CLEAN.replace(",,", ",[-11059] No Good Data,"),
+    "units above the header": ",cm,-\n" + CLEAN.replace("28.5", "2850").replace("0.125", "12.5"),
     "units under a description": CLEAN.replace("Süd\n", "Süd\n,Inlet,Hill\n,cm,-\n")
     .replace("28.5", "2850")
     .replace("0.125", "12.5"),

@@ -19,7 +19,10 @@ class Furniture:
         self._name = table.name
         self._positions = [column.position for column in columns]
         self._titles = [fold(table.header[position]) for position in self._positions]
-        self.units = [column.unit for column in columns]
+        above = ["".join(table.above[position : position + 1]).strip(" -") for position in self._positions]
+        # Anything else up there makes the row a title or a description.
+        only_units = all(map(is_unit, filter(None, above)))
+        self.units = [column.unit or (word if only_units else "") for column, word in zip(columns, above, strict=True)]
         """Of each value column, as its title or a row above the readings has it."""
 
     def among(self, untimed: pd.DataFrame, labels: "pd.Series", time_title: str, leading: int) -> list[int]:

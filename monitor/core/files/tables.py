@@ -48,6 +48,8 @@ _ARCHIVES = (".zip", ".7z", ".xz", ".rar", ".tar", ".tgz")
 class Table(Protocol):
     name: str
     header: list[str]
+    above: list[str]
+    """The row before the header, if there is one."""
 
     def decimal(self, numeric: Collection[int]) -> str:
         """Return the decimal mark of text in these columns."""
@@ -92,8 +94,8 @@ def matching(cells: "pd.Series", pattern: str) -> Mask:
 
 
 class _FrameTable:
-    def __init__(self, name: str, frame: pd.DataFrame, first_row: int) -> None:
-        self.name = name
+    def __init__(self, name: str, frame: pd.DataFrame, first_row: int, above: Sequence[str] = ()) -> None:
+        self.name, self.above = name, list(above)
         self.header = [str(label) for label in frame.columns]
         self._frame = _numbered(frame, first_row)
 
@@ -137,7 +139,8 @@ class _TextTable:
         (_, _, self._header_row), self._separator = max(
             ((_best_row(rows, header_test), mark) for mark, rows in splits), key=lambda choice: choice[0][:2]
         )
-        rows = islice(_split(lines, self._separator), self._header_row, None)
+        rows = _split(lines, self._separator)
+        self.above = [[], *islice(rows, self._header_row)][-1]
         self.header, self._decimal = next(rows, []), ""
         self._sample = list(islice(rows, SAMPLE_CELLS // (len(self.header) + 1) + 1))
 
@@ -220,7 +223,8 @@ def _sheets(path: Path, header_test: HeaderTest, enough: int) -> list[Table]:
         # A sheet of statistics has the same titles, but no times.
         timed = matching(pd.Series(body.head(HEADER_WITHIN_ROWS).to_numpy().ravel()), _TIME).any()
         if (found == most and (most or not tables)) or (found >= enough and timed):
-            tables.append(_FrameTable(f"{path} [{title}]" if len(best) > 1 else str(path), body, first_row=row + 2))
+            above = [str(cell) for cell in sheets[title].iloc[row - 1]] if row else []
+            tables.append(_FrameTable(f"{path} [{title}]" if len(best) > 1 else str(path), body, row + 2, above))
     return tables
 
 
