@@ -30,7 +30,7 @@ from simulators.simulation import Simulation
 
 WATER = SHARED / "data/water"
 METHODS = ("paper", "likelihood", "full")
-SINGLE_LEAKS = ("L-TOWN:1", "L-TOWN:2", "Net3:1", "Balerma:1", "ky4:1")
+SINGLE_LEAKS = ("L-TOWN:21", "L-TOWN:22", "Net3:21", "Balerma:21", "ky4:21")
 YEARS = tuple(
     f"{WATER}/networks/{network}.inp:{WATER}/{folder}"
     for network, folder in (("L-TOWN", "ltown-a"), ("L-TOWN", "ltown-b"), ("L-TOWN", "ltown-quiet"), ("ky4", "ky4"))
@@ -63,17 +63,19 @@ def leak_trials(network, sensors, seed, trials):
 
 
 def judge(network, site, parameters, runs):
-    """Return for each trial: raised, first candidate right, within a crew's reach, and the true pipe's log loss."""
+    """Return for each trial the columns that `show` names."""
     paths, places = Paths(network), {network.link_ids[pipe]: place for place, pipe in enumerate(network.pipes)}
     rows = []
     for pipe, readings in runs:
         detector = DOMAIN.detector(network, site, parameters)
         detector.update(readings)
         leaks = [anomaly.finding for anomaly in detector.status().anomalies if anomaly.finding.kind == Kind.LEAK]
-        candidates = max(leaks, key=lambda leak: leak.measures["flow_m3h"]).candidates if leaks else ()
+        leak = max(leaks, key=lambda leak: leak.measures["flow_m3h"], default=None)
+        candidates, located = (leak.candidates, leak.located) if leak else ((), False)
         metres = paths.from_pipe(places[pipe])[places[candidates[0].element]] if leaks else np.inf
         given = sum(candidate.probability for candidate in candidates if candidate.element == pipe)
-        rows.append((bool(leaks), metres == 0, metres <= CREW_RADIUS_M, -np.log(max(given, LEAST_PROBABILITY))))
+        near, loss = metres <= CREW_RADIUS_M, -np.log(max(given, LEAST_PROBABILITY))
+        rows.append((bool(leaks), metres == 0, near, located and near, located and not near, loss))
     return np.array(rows, float)
 
 
@@ -95,8 +97,10 @@ def single_leaks(cases):
 
 
 def show(label, rows):
-    raised, right, near, loss = rows.mean(axis=0)
-    print(f"{label:24} raised {raised:.1%}  right pipe {right:.1%}  within 300 m {near:.1%}  log loss {loss:.3f}")
+    *shares, loss = rows.mean(axis=0)
+    names = "raised", "right pipe", "within 300 m", "crew sent rightly", "wrongly"
+    cells = (f"{name} {share:.1%}" for name, share in zip(names, shares, strict=True))
+    print(f"{label:24}", *cells, f"log loss {loss:.3f}", sep="  ", flush=True)
 
 
 def years(cases):

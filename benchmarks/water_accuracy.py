@@ -4,6 +4,7 @@ python -m benchmarks.water_accuracy [ltown] [faults] [ky4] [days] [fresh]
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,10 +26,23 @@ SCORED = {
     ],
     "ky4": [(NETWORKS / "ky4.inp", "ky4")],
 }
+SEASON = "--minutes=60", "--days=120", "--leaks=6"
 FRESH = [
-    (L_TOWN, f"--sensors={WATER / 'ltown-a' / 'sensors.csv'}"),
-    (NETWORKS / "Balerma.inp", "--pressures=20", "--minutes=60", "--days=180", "--leaks=7"),
+    ("L-TOWN", 11, f"--sensors={WATER / 'ltown-a' / 'sensors.csv'}"),
+    *(("Balerma", seed, "--pressures=20", *SEASON) for seed in (11, 12)),
+    *(("Net3", seed, "--pressures=10", *SEASON) for seed in (11, 12)),
+    ("ky4", 11, "--pressures=30", *SEASON),
+    *(("richmond", seed, "--pressures=30", *SEASON) for seed in (11, 12)),
 ]
+
+
+def in_working_order(name, folder):
+    """Richmond's file has two pumps and all controls commented out, so that its tanks run dry. Put them back."""
+    if name != "richmond":
+        return NETWORKS / f"{name}.inp"
+    text = (NETWORKS / "richmond.inp").read_text()
+    (folder / "richmond.inp").write_text(re.sub(r"(?m)^ ?;(?=LINK |.*\sHEAD H)", "", text))
+    return folder / "richmond.inp"
 
 
 def score(network, scenario, *options):
@@ -63,8 +77,9 @@ def main(chosen):
         competition_days()
     if "fresh" in chosen:
         with tempfile.TemporaryDirectory() as folder:
-            for network, *options in FRESH:
-                scenario = Path(folder) / network.stem
+            for name, seed, *options in FRESH:
+                network, scenario = in_working_order(name, Path(folder)), Path(folder) / f"{name}-{seed}"
+                options.append(f"--seed={seed}")
                 command = [sys.executable, "-m", "benchmarks.learning_scenario", network, scenario, *options]
                 subprocess.run(command, check=True)
                 score(network, scenario)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from monitor.core.arrays import Floats, Mask
-from monitor.core.clock import DAY, Micros
+from monitor.core.clock import DAY, HOUR, Micros
 from monitor.core.errors import InputError
 from monitor.core.events import Candidate, rank_candidates
 from monitor.core.progress import progress
@@ -105,6 +105,11 @@ def calibrate(
     return _Calibrator(instruments, slots[: max(LONGEST_FIT // slot, 28)], slot, rehearsal).run()
 
 
+def as_given(instruments: Instruments, rehearsal: Rehearsal) -> Calibration:
+    """Describe the file as it is. Its own run has no errors to fit."""
+    return _Calibrator(instruments, rehearsal.slots[: DAY // HOUR], HOUR, rehearsal).unfitted()
+
+
 class _Calibrator:
     def __init__(self, instruments: Instruments, slots: Slots, slot: Micros, rehearsal: Rehearsal) -> None:
         self.instruments, self.slots, self.slot, self.rehearsal = instruments, slots, slot, rehearsal
@@ -118,7 +123,7 @@ class _Calibrator:
     def run(self) -> tuple[Calibration, Findings]:
         estimate = self._look(np.zeros(len(self.priors.spreads)), [])
         estimate = self._set_clock(estimate)
-        findings = Findings(as_given := _root_mean_squares(estimate.seen.misses), as_given)
+        findings = Findings(before := _root_mean_squares(estimate.seen.misses), before)
         self.variances = self.first_variances
         for _ in progress(range(ROUNDS), "calibrating"):
             estimate = self._step(estimate, learn=True)
@@ -128,7 +133,15 @@ class _Calibrator:
             estimate = self._step(better, learn=True)
         estimate = self._step(estimate, learn=True)
         findings.misses_after = _root_mean_squares(estimate.seen.misses)
-        calibration = Calibration(
+        return self._calibration(estimate), findings
+
+    def unfitted(self) -> Calibration:
+        self.variances, exact = self.first_variances, np.zeros(len(self.priors.spreads))
+        self._learn_routine(self._look(exact, []).seen)
+        return self._calibration(self._look(exact, []))
+
+    def _calibration(self, estimate: _Estimate) -> Calibration:
+        return Calibration(
             self.slot,
             self._baseline(estimate.values, estimate.shut),
             self.routine,
@@ -139,7 +152,6 @@ class _Calibrator:
             self.priors.spreads[self.priors.losses],
             Tripwire.learn(self.instruments, self.slots),
         )
-        return calibration, findings
 
     def _baseline(self, values: Floats, shut: list[int]) -> Baseline:
         links, demands, losses, offsets = (values[part] for part in self.priors.parts)
@@ -190,7 +202,14 @@ class _Calibrator:
             self.variances = noise.learn_variances(estimate.seen.scatters, self.first_variances, self.variances)
             self.lag = float(np.clip(self.lag + estimate.seen.lag_correction, 0, 1))
             self._learn_routine(estimate.seen)
-        return self._look(self.priors.bounded(estimate.values + step), estimate.shut)
+        return self._look(self._centred(self.priors.bounded(estimate.values + step)), estimate.shut)
+
+    def _centred(self, values: Floats) -> Floats:
+        """Leave what all demands share to their scale. Shrinking them all would loosen the prior on each."""
+        if len(demands := np.abs(self.instruments.entry_demands)):
+            factors = 1 + values[self.priors.demands]
+            values[self.priors.demands] = factors / np.average(factors, weights=demands) - 1
+        return values
 
     def _explain(self, estimate: _Estimate, findings: Findings) -> _Estimate | None:
         """Shut the pipe, or allow for the steady leak, that best explains what ordinary errors can't."""

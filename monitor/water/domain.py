@@ -14,7 +14,7 @@ from monitor.core.domain import Domain, Placement
 from monitor.core.health import Patience
 from monitor.core.readings import Readings
 from monitor.core.sensors import Catalogue, Sensor, SensorKind, Site
-from monitor.water.calibration import calibrate
+from monitor.water.calibration import as_given
 from monitor.water.detector import Fitted, WaterDetector, fit_history
 from monitor.water.hydraulics import Hydraulics
 from monitor.water.instruments import Instruments
@@ -98,7 +98,7 @@ class Water(Domain[Network, Parameters]):
         fitted = fit_history(instruments, history, rehearsal) if len(history) else None
         ranking = None
         if site.method == "full":
-            calibration = fitted.calibration if fitted else calibrate(instruments, rehearsal.slots, HOUR, rehearsal)[0]
+            calibration = fitted.calibration if fitted else as_given(instruments, rehearsal)
             ranking = train_ranking(network, Practice(instruments, calibration))
         return Parameters(TwinParameters(patience, steady, fitted, ranking))
 

@@ -24,8 +24,10 @@ CLEAR_SHARE_OF_SENSOR = 0.999
 OVERWHELMING = 200.0
 # Within hours a leak beside a sensor looks like its offset. If one has this share of the log odds, the verdict on the
 # sensor waits this long, for other demands and other states of the pumps to tell them apart.
-LEAK_RIVAL_SHARE = 0.7
+LEAK_RIVAL_SHARE = 0.85
 DELIBERATION = 2 * DAY
+# When half the χ² is larger than this it can't wait, because the filter would take up more of the error than can be undone.
+UNBEARABLE = 1000.0
 # No signature is exact, so stronger evidence than this tells explanations apart no better.
 SHARPEST = 4000.0
 # What a signature leaves beyond this many times the noise is its own error, which the explanations allow for.
@@ -63,7 +65,7 @@ class Judge:
 
 def _chosen(ranked: list[Verdict], total: float, strength: float, age: Micros) -> Verdict | None:
     verdict = _likeliest(ranked, total, strength)
-    if verdict is not None and verdict.blames_sensor and age < DELIBERATION:
+    if verdict is not None and verdict.blames_sensor and age < DELIBERATION and strength < UNBEARABLE:
         leak = max((rival.weight for rival in ranked if rival.name.startswith("leak")), default=0.0)
         if leak > LEAK_RIVAL_SHARE * verdict.weight:
             return None

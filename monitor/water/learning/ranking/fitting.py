@@ -14,9 +14,11 @@ from monitor.water.practice import Practice
 
 # Small, because it runs at every weighing of a leak, and a larger one ranks no better.
 DESIGN = Design(by_distance=True, positions=16, hidden=24, dimensions=8, steps=100, attribute_weight=10.0)
-# Cases to learn from: this number divided by the nodes, within these limits.
+# Cases to learn from: this number divided by the nodes, or as many as take so many multiplications to weigh, within
+# these limits.
 NODE_CASES = 2_000_000
-CASES = (300, 1200)
+EFFORT = 4e10
+CASES = (150, 1200)
 # The share of cases that the forest does not see, and that weigh it.
 HELD_OUT = 0.3
 # Pipes drawn by their likelihood against each true one.
@@ -40,7 +42,8 @@ def train_ranking(network: Network, practice: Practice) -> Ranking:
     random, statics = np.random.default_rng(0), static_properties(network, practice.signatures)
     features = Features(network, statics, practice.log_prior)
     graph = features.graph
-    count = int(np.clip(NODE_CASES // graph.nodes, *CASES))
+    coordinates, pipes_weighed = practice.signatures.shape
+    count = int(np.clip(min(NODE_CASES / graph.nodes, EFFORT / coordinates**2 / pipes_weighed), *CASES))
     drawn = progress(practice.cases(count, random), "simulating leaks", count)
     pipes, cases = zip(*((pipe, features.case(evidence)) for pipe, evidence in drawn), strict=True)
     autoencoder = train_autoencoder(graph, np.stack([case.attributes for case in cases], axis=1), DESIGN, random)
