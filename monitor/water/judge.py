@@ -26,7 +26,7 @@ OVERWHELMING = 200.0
 # sensor waits this long, for other demands and other states of the pumps to tell them apart.
 LEAK_RIVAL_SHARE = 0.85
 DELIBERATION = 2 * DAY
-# When half the χ² is larger than this it can't wait, because the filter would take up more of the error than can be undone.
+# Beyond this half χ² it can't wait, because the filter would take up more of the error than can be undone.
 UNBEARABLE = 1000.0
 # No signature is exact, so stronger evidence than this tells explanations apart no better.
 SHARPEST = 4000.0
