@@ -66,6 +66,7 @@ class PowerDetector(Detector[Memory]):
         while taken < frames:
             taken += self._advance(readings[taken:] if taken else readings)
         self._prepare()
+        self._watch.scenery.put_away()
 
     def _prepare(self) -> None:
         """Spend the wait for the next frames on the decision that they will bring. It comes sooner, and is the same."""

@@ -35,14 +35,15 @@ class OperatingPoint:
     """The channels that were used."""
     misfit: Floats
     """Each channel's angle less the estimate's, in rad."""
-    _response: Response
+    response: Response
+    """That of the case, about which the estimate was made."""
     _variances: Floats
     _scaling: Floats
     _evidence: Floats
 
     def flow_spread(self, branches: Ints) -> Floats:
         """Return the standard deviation of the active power that each branch carries, or would if closed."""
-        response = self._response
+        response = self.response
         gradients = np.zeros((2 * response.count, len(branches)), order="F")
         gradients[response.terminals(branches), np.arange(len(branches))[:, None]] = response.gradients(branches)[:, 0]
         factors = response.effects(gradients)

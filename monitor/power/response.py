@@ -62,6 +62,11 @@ class Response:
         """SuperLU takes three times as long to solve with the transpose of what it has factorised."""
         return flow.factorise(self._jacobian.T.tocsc())
 
+    def drop_factors(self) -> None:
+        """SciPy never frees a factorisation that is dropped in another thread than the one that made it."""
+        for name in ("factors", "_transposed"):
+            vars(self).pop(name, None)
+
     @cached_property
     def sensitivity(self) -> Floats:
         """Each channel's angle per pu of P at each bus, and then of Q: (channels, 2·buses)."""

@@ -35,6 +35,10 @@ class Scene:
             self._reaches[settled, listed] = Reach(self.response(settled), branches, self._flow_spreads[listed])
         return self._reaches[settled, listed]
 
+    def drop_factors(self) -> None:
+        for response in (self.point.response, *self._responses.values()):
+            response.drop_factors()
+
 
 class Scenery:
     """Builds the scenes of one grid, and keeps the latest for whoever asks the same again."""
@@ -45,6 +49,11 @@ class Scenery:
 
     def clear(self) -> None:
         self._latest: dict[tuple[bytes, ...], Scene | None] = {}
+
+    def put_away(self) -> None:
+        """Leave nothing that only this thread can free."""
+        for scene in filter(None, self._latest.values()):
+            scene.drop_factors()
 
     def scene(self, closed: Mask, before: Floats, heard: Ints, telling: Ints) -> Scene | None:
         """The `heard` channels saw the change, and the `telling` ones among them are used."""

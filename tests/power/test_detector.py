@@ -1,11 +1,14 @@
 """What happens on a grid, and what the detector says of it."""
 
+import gc
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.sparse.linalg import SuperLU
 
 from monitor import InputError
 from monitor.core.clock import DAY, SECOND
@@ -31,6 +34,19 @@ def test_a_trip_is_named_within_three_frames_and_confirmed(quarter, line):
     flow = quarter.network.flows()[quarter.network.branches.index(line), 0].real * 100
     assert raised.finding.measures["flow_mw"] == pytest.approx(flow, rel=0.25)
     assert (confirmed.label, confirmed.finding.evidence["confirmed"]) == ("outage.updated", True)
+
+
+def test_no_factorisation_outlives_an_update_since_the_next_may_run_in_another_thread(quarter):
+    def alive():
+        return sum(type(each) is SuperLU for each in gc.get_referents(*gc.get_objects()))
+
+    readings, detector = simulate(quarter, 8, fault(TRIP, "6-7", 2.01)), quarter.detector()
+    gc.collect()
+    before, events = alive(), []
+    for start, stop in pairwise([0, 62, 70, 210, len(readings)]):
+        events += detector.update(readings[start:stop])
+        assert alive() == before
+    assert [event.label for event in events] == ["outage.raised", "outage.updated"]
 
 
 def test_the_first_swings_after_a_trip_are_no_event():
