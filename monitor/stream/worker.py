@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from monitor.core.detector import Monitored
 from monitor.stream.connection import Connection
+from monitor.stream.heap import settle_heap
 from monitor.stream.logs import log
 from monitor.stream.member import Member
 from monitor.stream.probes import why_not_alive, why_not_ready
@@ -23,9 +24,6 @@ from monitor.stream.web import serving
 
 # While one thread works through a long step, every hand-over between the others waits this long for the interpreter.
 SWITCH_SECONDS = 0.001
-# Once glibc has freed a block this large, it keeps smaller ones for reuse (mallopt(3), "dynamic mmap threshold").
-# Otherwise every fetch lands on fresh pages.
-KEPT_HEAP_BYTES = 16 << 20
 EXIT_SECONDS = 5
 
 
@@ -36,7 +34,7 @@ def run_worker(models: Sequence[Monitored], connection: Connection, settings: Wo
     """
     settings.check([model.site for model in models])
     sys.setswitchinterval(SWITCH_SECONDS)
-    bytes(KEPT_HEAP_BYTES)
+    settle_heap()
     # Detectors set and reset this limit around each step, which in several threads is safe only if it never changes.
     with threadpool_limits(1):
         try:
