@@ -30,7 +30,7 @@ from simulators.simulation import Simulation
 
 WATER = SHARED / "data/water"
 METHODS = ("paper", "likelihood", "full")
-SINGLE_LEAKS = ("L-TOWN:21", "L-TOWN:22", "Net3:21", "Balerma:21", "ky4:21")
+SINGLE_LEAKS = ("L-TOWN:21", "Net3:21", "Balerma:21", "ky4:21")
 YEARS = tuple(
     f"{WATER}/networks/{network}.inp:{WATER}/{folder}"
     for network, folder in (("L-TOWN", "ltown-a"), ("L-TOWN", "ltown-b"), ("L-TOWN", "ltown-quiet"), ("ky4", "ky4"))
