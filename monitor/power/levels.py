@@ -14,7 +14,7 @@ from monitor.core.covariance import completed
 from monitor.graph import EdgeModel, Graph, Injections, search
 from monitor.graph.responses import solver
 from monitor.power.ambient import LoadShape
-from monitor.power.angles import centred, membership, relative
+from monitor.power.angles import centred, relative, together
 from monitor.power.grid import Grid, hops
 from monitor.power.likelihood import FREE, Change
 from monitor.power.operating_point import injection_variances
@@ -77,8 +77,8 @@ def unexplained(change: Change, islands: Ints, suspects: list[int]) -> dict[int,
     hidden = np.isin(present, suspects)
     if not hidden.any():
         return {}
-    members, own = membership(islands[present]), change.of(present)
-    precision = np.asarray(np.linalg.inv(own.noises[1] + FREE * members @ members.T), float)
+    own = change.of(present)
+    precision = np.asarray(np.linalg.inv(own.noises[1] + FREE * together(islands[present])), float)
     implied = completed(np.where(hidden, np.nan, own.angles)[None], precision)[0]
     return dict(zip(present[hidden].tolist(), (own.angles - implied)[hidden].tolist(), strict=True))
 
@@ -112,8 +112,8 @@ def greedy_disconnections(grid: Grid, buses: Ints, change: Change, log_priors: F
     observation = sparse.csr_array(
         (np.ones(len(nodes)), (np.arange(len(nodes)), nodes)), shape=(len(nodes), len(region))
     )
-    members, moved = membership(islands), centred(change.angles, islands)
-    noise = change.noises[0] + FREE * members @ members.T + (DC_ERROR * np.abs(moved).max()) ** 2 * np.eye(len(nodes))
+    moved = centred(change.angles, islands)
+    noise = change.noises[0] + FREE * together(islands) + (DC_ERROR * np.abs(moved).max()) ** 2 * np.eye(len(nodes))
     model = EdgeModel(graph, Injections(observation, inputs[None], spread, noise))
     now = centred(solver(graph, None)(inputs)[nodes], islands) + moved
     priors = np.where(model.changes_islands, -np.inf, log_priors[edges])

@@ -11,7 +11,7 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.covariance import whitener
 from monitor.power import flow
-from monitor.power.angles import centred, membership, relative
+from monitor.power.angles import centred, relative, together
 from monitor.power.grid import Grid
 from monitor.power.response import Response
 
@@ -62,7 +62,7 @@ def estimate(case: Grid, buses: Ints, angles: Floats) -> OperatingPoint:
     scaled = response.sensitivity @ scaling
     variances = injection_variances(case)
     uncertain = case_uncertainty(response) + PHASE_ERROR**2 * np.eye(len(buses))
-    certain = np.outer(scaled, scaled) + membership(islands) @ membership(islands).T
+    certain = np.outer(scaled, scaled) + together(islands)
 
     def misfit(grid: Grid) -> Floats:
         return relative(angles - np.angle(grid.voltage[buses]), islands)

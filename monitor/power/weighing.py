@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.signatures import posterior
-from monitor.power.angles import centred, membership
+from monitor.power.angles import centred, membership, together
 from monitor.power.grid import Grid, components, hops
 from monitor.power.levels import EPICENTRES, MOST_NODES
 from monitor.power.likelihood import FREE, Cause, Change, Hypothesis, Likelihood
@@ -58,8 +58,7 @@ def telling_channels(grid: Grid, buses: Ints, change: Change) -> Ints:
     """Choose the channels that stand out most from what the others imply, and those nearest to them, best first."""
     if all_tell(grid, len(buses)):
         return np.arange(len(buses))
-    members = membership(grid.islands()[buses])
-    precision = np.linalg.inv(change.noises[0] + FREE * members @ members.T)
+    precision = np.linalg.inv(change.noises[0] + FREE * together(grid.islands()[buses]))
     order = np.argsort(-np.abs(precision @ change.angles) / np.sqrt(np.diag(precision)), kind="stable")
     distances = hops(grid, buses[order[:EPICENTRES]])[buses[order]]
     distances[: MOST_CHANNELS // 3] = 0
