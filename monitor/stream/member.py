@@ -84,7 +84,7 @@ class Member:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*(p.close() for p in self._partitions.values())), ANSWER_SECONDS)
         for child in self._children.values():
-            child.kill()
+            child.stop()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._app.stop(), ANSWER_SECONDS)
         self._reader.close()

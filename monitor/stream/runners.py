@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.process import BaseProcess
@@ -71,6 +71,13 @@ class Child:
             process.kill()
         self._executor = None
 
+    def stop(self) -> None:
+        """Also wait for the executor's thread, which Python's exit would race for its pipe."""
+        executor = self._executor
+        self.kill()
+        if executor is not None:
+            executor.shutdown()
+
 
 class ChildRunner:
     def __init__(self, model: Monitored, wait: Micros | None, child: Child) -> None:
@@ -86,7 +93,7 @@ class ChildRunner:
 
     def close(self) -> None:
         if self._executor:
-            with suppress(BrokenExecutor):
+            with suppress(RuntimeError):  # the child has died or been stopped
                 self._executor.submit(_close, self._model.site.source)
 
     async def _submit(self, function: Callable[..., T], *args: Any) -> T:
