@@ -9,6 +9,7 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import RollingCovariance, whitener
 from monitor.water.anchor import Anchor
 from monitor.water.missing import without_missing
+from monitor.water.precision import single
 from monitor.water.survey import inverse_root, mean_pushes, outlier_weights
 from monitor.water.twin import Residuals, by_anchor
 
@@ -68,33 +69,23 @@ def pool(
             outlier_weights(white - np.sort(white, axis=0)[len(members) // 2]),
             loudest / np.maximum((white**2).sum(axis=1), loudest),
         )
-        total = weights.sum()
-        first = design_of(groups[0][0])
-        shares, design, to_errors = (np.zeros_like(like) for like in (identity, first.matrix, first.to_causes))
-        sizes = np.ones(to_errors.shape[1], np.float32)
-        for anchor, rows in groups:
-            share, own = (
-                without_missing(anchor, residuals.missing[rows], vectors[rows, :0], weights[rows])[1],
-                design_of(anchor),
-            )
-            sizes[: residuals.error_pushes.shape[1]] = mean_pushes(residuals, rows, weights)
-            shares += share
-            if whole:
-                design += share[0, 0] * own.matrix
-                to_errors += own.to_causes * (float(share[0, 0]) * sizes)
-            else:
-                design += share @ own.matrix
-                to_errors += share.astype(np.float32) @ (own.to_causes * sizes)
-        sums = np.tensordot(weights, vectors, 1)
-
+        total, sums = weights.sum(), np.tensordot(weights, vectors, 1)
+        each = [without_missing(a, residuals.missing[rows], vectors[rows, :0], weights[rows])[1] for a, rows in groups]
+        shares = np.sum(each, axis=0)
         whitening = whitener(rolling[tier].estimate(identity, MODEL_WEIGHT * channels))
         whitening = whitening / np.sqrt(total) if whole else whitening @ inverse_root(shares)
+
+        first = design_of(groups[0][0])
+        design, to_errors = np.zeros_like(first.matrix), np.zeros_like(first.to_causes)
+        sizes = np.ones(to_errors.shape[1], np.float32)
+        for (anchor, rows), share in zip(groups, each, strict=True):
+            own, mixing = design_of(anchor), whitening @ share
+            sizes[: residuals.error_pushes.shape[1]] = mean_pushes(residuals, rows, weights)
+            design += mixing @ own.matrix
+            to_errors += single(mixing) @ (own.to_causes * sizes)
         time = residuals.times[0] + weights @ (residuals.times - residuals.times[0]) / total
         white_sum, per_scale = sums @ whitening.T
-        to_errors = whitening.astype(np.float32) @ to_errors
-        parts.append(
-            (white_sum, whitening @ design, to_errors, per_scale, np.full(channels, tier), np.full(channels, time))
-        )
+        parts.append((white_sum, design, to_errors, per_scale, np.full(channels, tier), np.full(channels, time)))
         if len(members) > 2:
             rolling[tier].add((white - sums[0] / total) * np.sqrt(weights[members, None] / (1 - 1 / len(members))))
             # What the slots could not show counts as the noise model has it.

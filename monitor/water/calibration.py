@@ -21,7 +21,6 @@ from monitor.water.rehearsal import Rehearsal
 from monitor.water.routine import HOURS, TIERS, Routine, learn_routine, likeliest_phase, pattern_demands, wall_seconds
 from monitor.water.slots import Slots
 from monitor.water.survey import Survey, survey
-from monitor.water.ticks import Tripwire
 
 # Only the start of a longer history is fitted at once. The filter takes the rest, along with its leaks.
 LONGEST_FIT = 28 * DAY
@@ -52,7 +51,6 @@ class Calibration:
     typical_inputs: Floats
     typical_mode: Mask
     loss_spreads: Floats
-    tripwire: Tripwire
 
     def typical_anchor(self, instruments: Instruments) -> Anchor:
         instruments.hydraulics.adjust(self.baseline.link_errors, self.baseline.shut)
@@ -150,7 +148,6 @@ class _Calibrator:
             *self._bases(estimate),
             *estimate.seen.typical,
             self.priors.spreads[self.priors.losses],
-            Tripwire.learn(self.instruments, self.slots),
         )
 
     def _baseline(self, values: Floats, shut: list[int]) -> Baseline:

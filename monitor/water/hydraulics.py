@@ -83,6 +83,9 @@ class Hydraulics:
         self._file_settings, self._regulating = _working_settings(engine, network)
         self._emitter_exponent = toolkit.getoption(project, toolkit.EMITEXPON)
         self._leakages = {code: engine.link_values(code) for code in (toolkit.LEAK_AREA, toolkit.LEAK_EXPAN)}
+        self._operated = np.flatnonzero(network.link_kinds > LinkKind.PIPE).tolist() + self.switches.tolist()
+        self._operated += [riser for riser in self._risers if riser is not None]
+        self._shut = frozenset[int]()
         _remove_schedules(engine, network)
         toolkit.setoption(project, toolkit.ACCURACY, ACCURACY)
         toolkit.setoption(project, toolkit.UNBALANCED, 10)
@@ -100,7 +103,7 @@ class Hydraulics:
         self.factors = np.exp(errors)
         by_pressure = (kinds >= LinkKind.PRV) & (kinds <= LinkKind.PBV)
         self.settings = np.where(by_pressure, self._file_settings + errors, self._file_settings * self.factors)
-        self._shut = frozenset(shut)
+        touched, self._shut = {*self._operated, *self._shut, *shut}, frozenset(shut)
         pipes = network.pipes
         # Friction is proportional to length under every head-loss formula.
         for pipe, length in zip(pipes.tolist(), (network.lengths * self.factors)[pipes].tolist(), strict=True):
@@ -109,7 +112,7 @@ class Hydraulics:
         for code, per_length in self._leakages.items():
             for pipe in np.flatnonzero(per_length).tolist():
                 toolkit.setlinkvalue(project, pipe + 1, code, per_length[pipe] / self.factors[pipe])
-        for link in np.flatnonzero(kinds != LinkKind.CHECKED_PIPE).tolist():
+        for link in sorted(touched):
             self._set_open(link, not network.closed[link])
 
     def solve(self, boundary: Boundary) -> Solution:

@@ -15,13 +15,14 @@ def without_missing(anchor: Anchor, missing: Mask, vectors: Floats, weights: Flo
     Also return Σ weight·M, which is the covariance of the weighted sum of such residuals.
     """
     shares = weights.sum() * np.eye(vectors.shape[2])
-    if not missing.any():
+    if not len(rows := np.flatnonzero(missing.any(axis=1))):
         return vectors, shares
-    _, directions = _unknown_directions(anchor.white_unknowns, missing)
+    _, directions = _unknown_directions(anchor.white_unknowns, missing[rows])
     solved = np.linalg.solve(directions @ directions.mT + np.eye(directions.shape[1]), directions)
-    flat = (-1, vectors.shape[2])
-    shares -= (directions * weights[:, None, None]).reshape(flat).T @ solved.reshape(flat)
-    return vectors - vectors @ directions.mT @ solved, shares
+    flat, seen = (-1, vectors.shape[2]), vectors.copy()
+    shares -= (directions * weights[rows, None, None]).reshape(flat).T @ solved.reshape(flat)
+    seen[rows] -= vectors[rows] @ directions.mT @ solved
+    return seen, shares
 
 
 def fit_slots(

@@ -13,7 +13,8 @@ LEAST_SLOTS = 3
 LARGEST_SCORE = 3.5
 # The χ² at which the filter is asked. What the filter is unsure of reaches it a few times a month.
 WORTH_ASKING = 34.0
-TICKS_SEARCHED = 2
+# An onset is sought in the latest tick, and in so many slots before it.
+SEARCHED_AGAIN = 24
 
 
 class Screen:
@@ -45,7 +46,8 @@ class Screen:
     @staticmethod
     def onset(ticks: list[Floats], scale_variance: float, inflation: float) -> int | None:
         """Return the slot at which a step most likely began, if there seems to be one."""
-        sums = np.cumsum(np.concatenate(ticks[-TICKS_SEARCHED:])[::-1], axis=0)[LEAST_SLOTS - 1 :]
+        terms = np.concatenate([*(tick[-SEARCHED_AGAIN:] for tick in ticks[-2:-1]), ticks[-1]])
+        sums = np.cumsum(terms[::-1], axis=0)[LEAST_SLOTS - 1 :]
         if not len(sums):
             return None
         correlation, energy, overlap = sums[:, 0], sums[:, 1], sums[:, 2]

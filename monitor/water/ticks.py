@@ -1,4 +1,4 @@
-"""When the twin catches up with the readings: every few hours, and at once after a jump."""
+"""When the twin catches up with the readings: daily, at once after a jump, and every few hours when in doubt."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -6,67 +6,90 @@ from typing import TypeVar
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.clock import HOUR
-from monitor.core.covariance import whitener
-from monitor.water.instruments import Instruments
+from monitor.core.clock import DAY, HOUR, Micros
+from monitor.core.covariance import RollingCovariance, whitener
 from monitor.water.screen import LEAST_SLOTS
-from monitor.water.slots import Slots
 
 TICK = 6 * HOUR
-# A jump's χ² is this many times what all but this share of the history's slots stay below.
-MARGIN = 3.0
-JUMPING_SHARE = 0.005
-# It is also this many times that of so many slots before it.
-STANDING_OUT = 4.0
+# A change is the mean of so many slots, less that of so many before them.
+LATEST = 4
+EARLIER = 12
+# The covariance of changes forgets in this many days, and so does a usual day's largest χ².
+MEMORY_DAYS = 10
+# A jump's χ² is this many times that. Noise alone reaches about the second in a day, which stands for it at first.
+MARGIN = 1.4
+FIRST_LARGEST = 15.0
+# A jump's χ² is also this many times that of so many slots before it.
+STANDING_OUT = 1.5
 RECENT = 6
 # A step's χ² grows fourfold from its first slot to its second, and by 9/4 to its third.
 PEAKING = 3.0
-CONTEXT = RECENT + 3 * LEAST_SLOTS
+CONTEXT = LATEST + EARLIER + LEAST_SLOTS + RECENT + 1
 
-Rows = TypeVar("Rows", Floats, Mask)
+Rows = TypeVar("Rows", Floats, Ints, Mask)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tripwire:
-    """Tests the mean of the latest slots against that of those before. It only decides when the twin is run."""
+    """Watches the raw readings for changes unlike those of recent days. It only decides when the twin is run."""
 
-    whitener: Floats
-    limit: float
+    changes: RollingCovariance
+    probes: Floats
+    """(gauges, cases): each column gives the size of one kind of change, in deviations."""
+    largest: float = FIRST_LARGEST
+    keen: bool = False
+    """Whether most bursts would trip it at once, so that the twin may rest while it is quiet."""
 
     @classmethod
-    def learn(cls, instruments: Instruments, slots: Slots) -> "Tripwire":
-        changes = _changes(instruments, slots)
-        covariance = changes.T @ changes / len(changes)
-        floor = covariance.diagonal() * instruments.metered / len(changes) ** 2 + 1e-6
-        whitening = whitener(covariance + np.diag(np.where(covariance.diagonal() > 0, floor, 1e12)))
-        sizes = ((changes @ whitening.T) ** 2).sum(axis=1)
-        return cls(whitening, MARGIN * float(np.quantile(np.r_[sizes, 2 * instruments.metered], 1 - JUMPING_SHARE)))
+    def starting(cls, gauges: int, slot: Micros) -> "Tripwire":
+        return cls(RollingCovariance.empty(gauges, MEMORY_DAYS * DAY / slot), np.zeros((gauges, 1)))
 
-    def ticks(self, instruments: Instruments, slots: Slots) -> Ints:
-        """Return the slots after which the twin is due. Each depends on the `CONTEXT` before it alone."""
-        # Not a matrix product, whose rounding would depend on the number of slots.
-        sizes = (np.einsum("tc,rc->tr", _changes(instruments, slots), self.whitener) ** 2).sum(axis=1)
-        # Noise grows with the flows, so a jump must also stand out from the slots before it.
+    def ticks(self, times: Ints, values: Floats) -> tuple[Mask, Mask]:
+        """Mark the slots that end a period, and those that need the twin. Each depends on the `CONTEXT` before it."""
+        changes, blind = _changes(values)
+        sizes, limit = self._sizes(changes), MARGIN * self.largest
         usual = np.max([_delayed(sizes, lag) for lag in range(LEAST_SLOTS, LEAST_SLOTS + RECENT)], axis=0)
-        jumping = sizes > np.maximum(self.limit, STANDING_OUT * usual)
         # It must have begun early enough for the screen to judge it.
-        jumping &= sizes < PEAKING * _delayed(sizes, 1)
-        return np.flatnonzero(jumping | (np.diff(slots.times // TICK, prepend=slots.times[:1] // TICK) > 0))
+        jumping = (sizes > np.maximum(limit, STANDING_OUT * usual)) & (sizes < PEAKING * _delayed(sizes, 1))
+        periods = times // TICK
+        before = np.r_[periods[:1], periods[:-1]]
+        doubts = np.cumsum(blind | (sizes > limit) | (not self.keen))
+        ending = periods > before
+        doubted = doubts > doubts[periods.searchsorted(before)]
+        return ending, (jumping & ~_delayed(jumping, 1)) | (ending & doubted)
+
+    def learn(self, values: Floats, count: int, bursts: Floats, slot: Micros) -> None:
+        """Learn from the last `count` slots. `bursts` (gauges, cases) are the changes that it should see."""
+        changes, blind = _changes(values)
+        if len(changes := changes[-count:][~blind[-count:]]) < LEAST_SLOTS:
+            return
+        if self.changes.weight:
+            surprise = float(np.clip(self._sizes(changes).max() / self.largest, 1 / np.e, np.e))
+            self.largest *= surprise ** max(1 / MEMORY_DAYS, len(changes) / (len(changes) + self.changes.weight))
+        self.changes.add(changes)
+        covariance = self.changes.scatter / self.changes.weight
+        floor = covariance.diagonal() * len(covariance) / self.changes.weight**2 + 1e-6
+        whitening = whitener(covariance + np.diag(floor))
+        signatures = np.hstack([whitening @ bursts, whitening])
+        energies = (signatures**2).sum(axis=0)
+        self.probes = whitening.T @ (signatures / np.sqrt(energies + 1e-18))
+        self.keen = 2 * LATEST * slot <= TICK and bool(np.median(energies[: bursts.shape[1]]) > MARGIN * self.largest)
+
+    def _sizes(self, changes: Floats) -> Floats:
+        return np.asarray(((changes @ self.probes) ** 2).max(axis=1))
 
 
-def _changes(instruments: Instruments, slots: Slots) -> Floats:
-    """Return the metered channels' changes, or zeros where a metered switch has acted or a value has dropped out."""
-    values = slots.values[:, instruments.channel_sensors]
-    running = np.abs(instruments.pick(slots.values, instruments.switch_sensors)) > instruments.running_flows
-    # One value that drops out would look like a jump in all the others, but a sensor that stays away is harmless.
-    states = np.hstack([running, np.isnan(values)])
-    upset = (states != _delayed(states, 1)).any(axis=1) | (np.arange(len(values)) == 0)
-    changes, disturbed = np.zeros_like(values), np.zeros(len(values), bool)
-    for lag in range(LEAST_SLOTS):
-        changes += _delayed(values, lag) - _delayed(values, lag + LEAST_SLOTS)
-    for lag in range(2 * LEAST_SLOTS - 1):
-        disturbed |= _delayed(upset, lag)
-    return np.ascontiguousarray(np.where(np.isnan(changes) | disturbed[:, None], 0, changes))
+def _changes(values: Floats) -> tuple[Floats, Mask]:
+    """Return the changes, and the slots that have none because a value has dropped out or come back."""
+    # That would look like a jump in all the others, but a sensor that stays away is harmless.
+    span, absent = LATEST + EARLIER, np.isnan(values)
+    upsets = np.cumsum(np.r_[True, (absent[1:] != absent[:-1]).any(axis=1)])
+    blind = upsets > _delayed(upsets, span - 1)
+    sums = np.cumsum(np.where(absent, 0, values), axis=0)
+    middle = _delayed(sums, LATEST)
+    changes = (sums - middle) / LATEST - (middle - _delayed(sums, span)) / EARLIER
+    changes[blind] = 0
+    return changes, blind
 
 
 def _delayed(rows: Rows, lag: int) -> Rows:

@@ -1,4 +1,4 @@
-"""From slots to the ledger: the twin every few hours, and the filter every day or two, or when the screen asks."""
+"""From slots to the ledger: the twin when the tripwire asks, and the filter every few days or when the screen asks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -16,13 +16,13 @@ from monitor.water.judge import Judge
 from monitor.water.kalman import Filter, FilterState
 from monitor.water.ledger import Blockage, Leak, Ledger, Suspect
 from monitor.water.missing import without_missing
-from monitor.water.priors import FARTHEST, MOST_LEAKAGE
+from monitor.water.priors import FARTHEST, LEAK_SHARE, MOST_LEAKAGE
 from monitor.water.review import LeakReview
 from monitor.water.routine import HOURS, TIERS, hour_of, wall_seconds
 from monitor.water.screen import LEAST_SLOTS, Screen
 from monitor.water.slots import Slots
 from monitor.water.suspects import SuspectReview
-from monitor.water.ticks import CONTEXT
+from monitor.water.ticks import CONTEXT, Tripwire
 from monitor.water.twin import Expectation, Recent, Residuals, by_anchor
 from monitor.water.upkeep import Epoch, Lessons, Upkeep
 
@@ -39,6 +39,9 @@ FORESEEN_SHARE = 0.35
 SETTLING = 2 * DAY // 3
 # From these log odds on a change is followed as closely as one that is believed.
 WARM = 4.0
+# The tripwire is tried on bursts of this share of the network's demand, at so many nodes.
+MODEST_BURST = LEAK_SHARE / 2
+BURSTS_TRIED = 64
 
 
 @dataclass
@@ -69,11 +72,12 @@ class Track:
     scales: Floats
     """The routine's, as it has changed."""
     waiting: Slots
-    """The last few that the twin has seen, and those that it has not."""
+    """The day's slots, and a few before them. The twin has `seen` so many."""
     seen: int = 0
     slots: int = 0
     """That the filter has taken."""
     log_odds: float = 0.0
+    tripwire: Tripwire | None = None
 
 
 class Tracker:
@@ -92,18 +96,35 @@ class Tracker:
         self._leaks, self._suspects = LeakReview(self._filter, self._signatures, rank), SuspectReview(self._filter)
         self.track = self._starting() if track is None else track
         self._upkeep = Upkeep(instruments, calibration, self._screen, self.track.epoch)
+        self._watched = instruments.channel_sensors
+        self._tripwire = self.track.tripwire = self.track.tripwire or Tripwire.starting(
+            len(self._watched), calibration.slot
+        )
+        nodes = np.linspace(0, instruments.network.junctions - 1, BURSTS_TRIED).astype(int)
+        bursts = self._signatures.typical.to_demand[: instruments.metered, nodes].astype(float)
+        self._bursts = MODEST_BURST * instruments.usual_demand * bursts
 
     def feed(self, slots: Slots) -> Iterator[Micros]:
         """Take slots, and yield the time of each frame after which the ledger may have changed."""
         track = self.track
-        waiting, start = track.waiting + slots, track.seen
-        for stop in (self._calibration.tripwire.ticks(self._instruments, waiting) + 1).tolist():
-            if stop > start:
-                if self._tick(waiting[start:stop], waiting.values[:stop][-LEAST_SLOTS:]):
-                    yield int(waiting.decided[stop - 1])
-                start = stop
-        track.seen = min(start, CONTEXT)
-        track.waiting = waiting[start - track.seen :]
+        while len(slots):
+            day = (track.waiting.times[-1] if len(track.waiting) else slots.times[0]) // DAY
+            first_of_next = int(slots.times.searchsorted((day + 1) * DAY))
+            fresh, track.waiting = len(track.waiting), track.waiting + slots[: first_of_next + 1]
+            waiting, values = track.waiting, track.waiting.values[:, self._watched]
+            ending, needed = self._tripwire.ticks(waiting.times, values)
+            needed[-1] |= (day_over := first_of_next < len(slots))
+            for last in (fresh + np.flatnonzero((ending | needed)[fresh:])).tolist():
+                if needed[last] or waiting.times[last] >= track.pending.due:
+                    start, track.seen = track.seen, last + 1
+                    if self._tick(waiting[start : last + 1], waiting.values[: last + 1][-LEAST_SLOTS:]):
+                        yield int(waiting.decided[last])
+            if day_over:
+                count = len(waiting) - int(waiting.times.searchsorted(day * DAY))
+                self._tripwire.learn(values, count, self._bursts, self._calibration.slot)
+                track.waiting = waiting[-CONTEXT:]
+                track.seen = len(track.waiting)
+            slots = slots[first_of_next + 1 :]
 
     def finish(self) -> None:
         """Learn from what is left of a history, which the next readings need not continue."""
