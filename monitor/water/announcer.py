@@ -44,7 +44,7 @@ class Announcer:
             "log_odds": leak.log_odds,
             "chance_within_300_m": leak.chance,
         }
-        candidates = rank_candidates(self._pipe_ids, leak.probabilities)
+        candidates = rank_candidates(self._pipe_ids, leak.probabilities, leak.first)
         measures = {"flow_m3h": leak.flow, "volume_m3": leak.volume}
         return Finding(Kind.LEAK, leak.onset, leak.located, candidates, measures, evidence)
 

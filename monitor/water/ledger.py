@@ -51,6 +51,8 @@ class Leak:
     volume: float = 0.0
     told_size: float = 0.0
     subject: str | None = None
+    first: int | None = None
+    """The pipe that leads the candidates."""
 
     @classmethod
     def found_at(

@@ -6,6 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import DAY, HOUR, Micros
+from monitor.water.dispatch import dispatch
 from monitor.water.evidence import LASTING_DOUBT, Evidence, Signatures
 from monitor.water.kalman import Filter, FilterState
 from monitor.water.ledger import Leak, Ledger
@@ -26,10 +27,6 @@ SMALLEST_M3H = 0.5
 SHADOW_SHARE = 0.1
 # The filter linearises about its own estimates, which makes its log likelihoods this much too sharp.
 OVERCONFIDENCE = 1.5
-# A crew is worth sending at this chance of finding the leak. As waiting stops paying, a smaller chance will do.
-FIRST_CHANCE = 0.9
-LAST_CHANCE = 0.55
-PATIENCE = 30 * DAY
 # A leak that is located is weighed again after this share of its age.
 REWEIGH_SHARE = 0.3
 # A leak is settled when it is located and has been steady this long, or in any case after the second.
@@ -108,19 +105,8 @@ class LeakReview:
             return
         evidence = placing.evidence(flow, OVERCONFIDENCE)
         leak.likelihoods = signatures.probabilities(evidence)
-        leak.probabilities = self._rank(evidence) if self._rank and leak.confirmed else leak.likelihoods
         leak.flow_factor = float(np.clip(leak.likelihoods @ placing.stretches, 0.5, 2))
         leak.weighed = now
-        pipe = int(np.round(leak.probabilities, 4).argmax())
-        reached = signatures.neighbours(pipe)
-        leak.chance = float(leak.probabilities[reached].sum())
-        if leak.sent_to is not None:
-            searched = signatures.neighbours(leak.sent_to)
-            if pipe in searched:
-                leak.located = True
-                return
-            reached = np.setdiff1d(reached, searched)  # a second crew adds only what the first can't reach
-        needed = FIRST_CHANCE + (LAST_CHANCE - FIRST_CHANCE) * min((now - leak.found) / PATIENCE, 1)
+        probabilities = self._rank(evidence) if self._rank and leak.confirmed else leak.likelihoods
         lasting = flow > max(2 * belief.deviation(leak.state), leak.largest_flow / 2, self._smallest)
-        leak.located = bool(leak.confirmed and lasting and leak.probabilities[reached].sum() >= needed)
-        leak.sent_to = pipe if leak.located else leak.sent_to
+        dispatch(leak, probabilities, signatures, now, lasting=lasting)
