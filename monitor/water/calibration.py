@@ -29,6 +29,8 @@ AMPLE_HISTORY = 5 * DAY
 ROUNDS = 5
 # The largest step of a link's error, which keeps the linearisation honest.
 LARGEST_STEP = 0.8
+# The linearisation misses this share of what a step has to explain.
+BENT_SHARE = 0.3
 # Log odds, after the choice among all pipes, for believing that one is shut or that a leak runs throughout.
 CONVINCING = 3.0
 MOST_FINDINGS = 6
@@ -181,7 +183,8 @@ class _Calibrator:
 
     def _linear(self, estimate: _Estimate) -> _Linear:
         seen = estimate.seen
-        covariance = self.priors.covariance_through(seen.sensitivities) + np.eye(len(seen.residuals))
+        bent = 1 + BENT_SHARE**2 * np.mean(seen.residuals**2)
+        covariance = self.priors.covariance_through(seen.sensitivities) + bent * np.eye(len(seen.residuals))
         for pool, per_scale in enumerate(seen.per_scale):
             rows = slice(pool * len(per_scale), (pool + 1) * len(per_scale))
             covariance[rows, rows] += np.outer(per_scale, per_scale)
@@ -215,12 +218,14 @@ class _Calibrator:
         baseline = self._baseline(estimate.values, estimate.shut)
         instruments.hydraulics.adjust(baseline.link_errors, baseline.shut)
         typical = Anchor(instruments, baseline, *estimate.seen.typical)
-        closures = weigh_closures(typical, *linear.evidence(priors.links), estimate.shut).log_odds
+        closed = weigh_closures(typical, *linear.evidence(priors.links), estimate.shut)
+        closures = closed.log_odds
         leaks = match_positive(*linear.evidence(priors.losses), LEAK_SHARE * instruments.usual_demand)
         needed = CONVINCING + np.log(len(closures))
         if closures.max() > max(needed, leaks.log_odds.max()):
             likeliest = np.argsort(-closures, kind="stable")[:TRIED_CLOSURES]
-            trials = (self._try_closing(estimate, link) for link in likeliest.tolist() if closures[link] > needed)
+            links = (link for link in likeliest.tolist() if closures[link] > needed)
+            trials = (self._try_closing(estimate, linear, link, closed.amplitude[link]) for link in links)
             enough = STILL_EXPLAINED * estimate.seen.explained
             misfits = (
                 (self._linear(trial).misfit, trial) for trial in trials if trial and trial.seen.explained > enough
@@ -239,9 +244,13 @@ class _Calibrator:
             return estimate
         return None
 
-    def _try_closing(self, estimate: _Estimate, link: int) -> _Estimate | None:
+    def _try_closing(self, estimate: _Estimate, linear: _Linear, link: int, effect: float) -> _Estimate | None:
+        """Start from the errors that the rest would have, since those fitted so far have made up for the closure."""
+        rest = linear.residuals - effect * linear.sensitivities[:, link]
+        values = self.priors.times_covariance(rest @ linear.sensitivities)
         try:
-            return self._step(self._look(estimate.values, [*estimate.shut, link]), learn=False)
+            shut = self._look(self._centred(self.priors.bounded(values)), [*estimate.shut, link])
+            return self._step(shut, learn=False)
         except InputError:  # nothing can be solved without that link
             return None
 

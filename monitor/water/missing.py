@@ -7,6 +7,8 @@ from monitor.water.anchor import Anchor
 
 # A slot fits badly when its χ² is this many times that of noise.
 DOUBTFUL_MISFIT = 2.5
+# One that fits this many times worse still moves the scale of demand by one spread at most, and a worse one by less.
+GROSS = 30.0
 
 
 def without_missing(anchor: Anchor, missing: Mask, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -47,8 +49,9 @@ def fit_slots(
     misfits = ((white - (steps[:, None] @ design)[:, 0]) ** 2).sum(axis=1)
     # A slot that fits badly, as with a broken sensor, says that much less about the scale.
     information = (design[:, 0] ** 2).sum(axis=1) * spread**2
-    trust = (information + 1) / (information + np.maximum(misfits / (DOUBTFUL_MISFIT * metered), 1))
-    return steps[:, 0] * trust, heads, misfits
+    badness = np.maximum(misfits / (DOUBTFUL_MISFIT * metered), 1)
+    limits = spread * GROSS / badness
+    return np.clip(steps[:, 0] * (information + 1) / (information + badness), -limits, limits), heads, misfits
 
 
 def _unknown_directions(unknowns: Floats, missing: Mask) -> tuple[Ints, Floats]:

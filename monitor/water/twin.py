@@ -31,6 +31,8 @@ SCALE_SPREAD = 0.3
 SETTLED_SHARE = 0.2
 SETTLED_M = 0.2
 MOST_FITS = 4
+# A first-order estimate is given up where it fits this many times worse than is doubtful.
+ASTRAY = 3.0
 # The second-order prediction is made again if the scale then moves by more than this share, or a head by this.
 EXACT_SHARE = 0.03
 EXACT_M = 0.03
@@ -252,20 +254,21 @@ class Twin:
         """Fit the scale of demand and the unmeasured heads by Gauss-Newton steps on rough anchors."""
         instruments, metered = self.instruments, self.instruments.metered
         patterns, first_head = instruments.patterns, instruments.first_head
-        measured, missing, multipliers = readout.values, readout.missing, readout.multipliers
-        inputs, scales, misfits = guess.inputs.copy(), guess.scales.copy(), np.full(len(measured), np.inf)
-        imbalances = np.zeros(len(measured))
-        active, balancing = np.arange(len(measured)), not np.isnan(readout.fillings).all()
+        missing, multipliers = readout.missing, readout.multipliers
+        inputs, scales, misfits = guess.inputs.copy(), guess.scales.copy(), np.full(len(missing), np.inf)
+        imbalances = np.zeros(len(missing))
+        active, balancing = np.arange(len(missing)), not np.isnan(readout.fillings).all()
         for _ in range(MOST_FITS):
             before, heads_before = scales.copy(), inputs[:, first_head:].copy()
             for number, found in by_anchor(self.atlas.find(inputs[active], guess.modes[active], ROUGH)):
                 anchor, rows = self.atlas.anchors[number], active[found]
-                estimates = anchor.estimate(inputs[rows], readout.amendment)
-                misses = measured[rows] - estimates[:, :metered]
                 per_scale = multipliers[rows] @ anchor.outputs_per_input[:patterns]
-                steps, heads, misfits[rows] = fit_slots(
-                    anchor, anchor.rough_whitener, misses, per_scale, missing[rows], SCALE_SPREAD
-                )
+                estimates = anchor.estimate(inputs[rows], readout.amendment)
+                steps, heads, misfits[rows] = _fit_roughly(anchor, readout, rows, estimates, per_scale)
+                # A branch that stands still at the anchor has no slope there, and only the second order shows its loss.
+                if (misfits[rows] > ASTRAY * DOUBTFUL_MISFIT * metered).any():
+                    estimates = anchor.predict(inputs[rows], readout.amendment)[0]
+                    steps, heads, misfits[rows] = _fit_roughly(anchor, readout, rows, estimates, per_scale)
                 if anchor.blind.any():
                     misfits[rows] += CUT_OFF_COST * (anchor.blind[:metered] & ~missing[rows, :metered]).sum(axis=1)
                 if balancing:
@@ -321,6 +324,13 @@ class Twin:
         cramped = self.atlas.capacity < ROOMY_ATLAS and len(self._is_pump) > FEW_SWITCHES
         for place in np.flatnonzero(doubtful.any(axis=0) & ~(is_switch & cramped)):
             yield best.modes ^ (places == place)
+
+
+def _fit_roughly(
+    anchor: Anchor, readout: _Readout, rows: Ints, estimates: Floats, per_scale: Floats
+) -> tuple[Floats, Floats | None, Floats]:
+    misses = readout.values[rows] - estimates[:, : readout.values.shape[1]]
+    return fit_slots(anchor, anchor.rough_whitener, misses, per_scale, readout.missing[rows], SCALE_SPREAD)
 
 
 def by_anchor(numbers: Ints) -> list[tuple[int, Ints]]:
