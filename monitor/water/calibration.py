@@ -114,7 +114,7 @@ class _Calibrator:
     def __init__(self, instruments: Instruments, slots: Slots, slot: Micros, rehearsal: Rehearsal) -> None:
         self.instruments, self.slots, self.slot, self.rehearsal = instruments, slots, slot, rehearsal
         self.priors = Priors(instruments)
-        self.first_variances = noise.first_variances(instruments, slot)
+        self.first_variances = noise.first_variances(instruments, slot, rehearsal.swings)
         self.variances = self.priors.as_noise(self.first_variances)
         self.routine = Routine(0, np.ones(HOURS), np.zeros(TIERS - 1))
         self.pressures = np.ones(len(instruments.network.node_ids))
@@ -154,6 +154,7 @@ class _Calibrator:
 
     def _baseline(self, values: Floats, shut: list[int]) -> Baseline:
         links, demands, losses, offsets = (values[part] for part in self.priors.parts)
+        links = links + self.rehearsal.link_errors
         return Baseline(links, shut, 1 + demands, losses, self.pressures, offsets, self.variances)
 
     def _look(self, values: Floats, shut: list[int]) -> _Estimate:

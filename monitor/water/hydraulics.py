@@ -81,6 +81,7 @@ class Hydraulics:
         self.sealable = np.array([riser is not None for riser in self._risers])
         """The tanks that are shut off altogether when full or empty. The others still pass water one way."""
         self._file_settings, self._regulating = _working_settings(engine, network)
+        self._by_pressure = (network.link_kinds >= LinkKind.PRV) & (network.link_kinds <= LinkKind.PBV)
         self._emitter_exponent = toolkit.getoption(project, toolkit.EMITEXPON)
         self._leakages = {code: engine.link_values(code) for code in (toolkit.LEAK_AREA, toolkit.LEAK_EXPAN)}
         self._operated = np.flatnonzero(network.link_kinds > LinkKind.PIPE).tolist() + self.switches.tolist()
@@ -99,10 +100,8 @@ class Hydraulics:
         valve, and for a pressure valve it is added to the setting in m.
         """
         network, project = self.network, self._project
-        kinds = network.link_kinds
         self.factors = np.exp(errors)
-        by_pressure = (kinds >= LinkKind.PRV) & (kinds <= LinkKind.PBV)
-        self.settings = np.where(by_pressure, self._file_settings + errors, self._file_settings * self.factors)
+        self.settings = np.where(self._by_pressure, self._file_settings + errors, self._file_settings * self.factors)
         touched, self._shut = {*self._operated, *self._shut, *shut}, frozenset(shut)
         pipes = network.pipes
         # Friction is proportional to length under every head-loss formula.
@@ -114,6 +113,17 @@ class Hydraulics:
                 toolkit.setlinkvalue(project, pipe + 1, code, per_length[pipe] / self.factors[pipe])
         for link in sorted(touched):
             self._set_open(link, not network.closed[link])
+
+    def schedule(self, settings: Floats) -> tuple[Floats, Floats]:
+        """Sum up settings (times, links), 0 where idle: the errors that give their medians, and how far they swing."""
+        errors, swings = np.zeros((2, settings.shape[1]))
+        for link in np.flatnonzero((self._file_settings > 0) & (settings > 0).any(axis=0)).tolist():
+            used, given = settings[settings[:, link] > 0, link], self._file_settings[link]
+            usual = np.median(used)
+            swing = np.sqrt(np.mean((used - usual) ** 2))
+            by_pressure = self._by_pressure[link]
+            errors[link], swings[link] = (usual - given, swing) if by_pressure else (np.log(usual / given), swing / usual)
+        return errors, swings
 
     def solve(self, boundary: Boundary) -> Solution:
         """Raise `SolverError` if the equations have no solution."""

@@ -61,14 +61,15 @@ class Scatter:
     """The degrees of freedom among the `deviations`."""
 
 
-def first_variances(instruments: Instruments, slot: Micros) -> Floats:
+def first_variances(instruments: Instruments, slot: Micros, swings: Floats) -> Floats:
+    """`swings` tell how far schedules move the links' settings."""
     tanks = [instruments.stores[store].volumes for store in instruments.balanced]
     areas = np.array([np.ptp(volumes) / np.ptp(levels) for levels, volumes in tanks])
     flow = FLOW_SHARE * instruments.usual_demand
     deviations = np.r_[
         [NODE_DEMAND, NODE_DEMAND, ZONE_DEMAND, HEAD_LOSS, COMMON_DEMAND],
         np.full(len(instruments.stores), LEVEL_M),
-        np.full(len(instruments.devices), DEVICE_SETTING),
+        np.hypot(DEVICE_SETTING, swings[instruments.devices]),
         np.full(len(instruments.head_nodes), PRESSURE_M),
         np.full(len(instruments.flow_links), flow),
         np.hypot(areas * LEVEL_M * HOUR / slot, BALANCE_SHARE * instruments.usual_demand * min(slot / HOUR, 1)),

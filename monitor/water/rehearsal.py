@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monitor.core.arrays import Mask
+from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, HOUR
 from monitor.core.errors import InputError
 from monitor.water.engine import SolverError
@@ -25,12 +25,17 @@ class Rehearsal:
     slots: Slots
     modes: Mask
     """The commonest first."""
+    link_errors: Floats
+    """Those that give each pump and valve its usual setting."""
+    swings: Floats
+    """Of the settings about that, in the same terms."""
 
 
 def rehearse(instruments: Instruments) -> Rehearsal:
     network, site = instruments.network, instruments.site
     times = MONDAY + HOUR * np.arange(HOURS)
     gauges, values, running = Gauges(network, site.sensors), [], Counter[tuple[bool, ...]]()
+    settings = []
     try:
         with Replica(network) as replica:
             for seconds in wall_seconds(times, site.timezone).tolist():
@@ -38,11 +43,14 @@ def rehearse(instruments: Instruments) -> Rehearsal:
                 replica.set_demands(network.multipliers(np.array([seconds]))[0] @ network.base_demands)
                 replica.solve()
                 values.append(gauges.read(replica))
-                running[tuple(replica.flows()[instruments.hydraulics.switches] != 0)] += 1
+                flowing = replica.flows() != 0
+                running[tuple(flowing[instruments.hydraulics.switches])] += 1
+                settings.append(replica.settings() * flowing)
                 replica.advance(HOUR_S)
     except SolverError as error:
         if not values:
             raise InputError(f"EPANET can't solve the network of {site.name} ({error})") from error
     modes = [[*mode, *[False] * len(instruments.stores)] for mode, _ in running.most_common(MOST_MODES)]
     times = times[: len(values)]
-    return Rehearsal(Slots(times, np.array(values), times), np.array(modes, bool))
+    slots = Slots(times, np.array(values), times)
+    return Rehearsal(slots, np.array(modes, bool), *instruments.hydraulics.schedule(np.array(settings)))

@@ -19,7 +19,7 @@ PUMPING = np.array([True, False, False])
 def baseline(instruments):
     nodes, links = len(instruments.network.node_ids), len(instruments.network.link_ids)
     entries, offsets = np.ones(len(instruments.entry_nodes)), np.zeros(len(instruments.gauge_sensors))
-    variances = first_variances(instruments, 3_600_000_000)
+    variances = first_variances(instruments, 3_600_000_000, np.zeros(len(instruments.network.link_ids)))
     return Baseline(np.zeros(links), [], entries, np.zeros(nodes), np.full(nodes, 45.0), offsets, variances)
 
 

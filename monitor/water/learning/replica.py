@@ -156,6 +156,9 @@ class Replica:
         heights = self.heads() - self.network.elevations
         return np.where(self.network.node_kinds == NodeKind.RESERVOIR, 0.0, np.maximum(heights, VACUUM_M))
 
+    def settings(self) -> Floats:
+        return self._engine.link_values(toolkit.SETTING)[: len(self.network.link_ids)]
+
     def flows(self) -> Floats:
         """Return the flow in each link in m³/h, at its first node."""
         return self._engine.link_values(toolkit.FLOW)[: len(self.network.link_ids)]
