@@ -36,9 +36,11 @@ ASTRAY = 3.0
 # The second-order prediction is made again if the scale then moves by more than this share, or a head by this.
 EXACT_SHARE = 0.03
 EXACT_M = 0.03
-# Where few anchors fit in memory and there are many switches, only their usual states are tried.
+# Where few anchors fit in memory and there are many switches, only their usual states are tried, unless the
+# best of those is this many times worse than is tolerated.
 ROOMY_ATLAS = 100
 FEW_SWITCHES = 3
+UNHEARD_OF = 30.0
 # They are also tried when the tanks' levels disagree with a mode by this χ².
 DOUBTFUL_BALANCE = 12.0
 # What a change of state must gain, in χ².
@@ -47,6 +49,8 @@ SWITCHING_COST = 6.0
 MOST_SEARCHES = 3
 # The χ² of each sensor that gives a reading although a mode cuts it off, or that mode would fit anything.
 CUT_OFF_COST = 9.0
+# No head is this many m above or below the sea. A Newton step gives one where a pump works against closed links.
+HIGHEST_HEAD_M = 1e4
 
 
 @dataclass
@@ -187,6 +191,7 @@ class Twin:
         )
         recent.volumes, recent.inflows = fillings.volumes[-1].copy(), modelled[-1, metered:].copy()
         white = np.hstack([read, inflows]) - modelled
+        absurd = np.abs(modelled[:, : len(instruments.head_nodes)]) > HIGHEST_HEAD_M
         for anchor, rows in groups:
             missing[rows, : instruments.channels] = absent = np.isnan(white[rows]) | anchor.blind
             white[rows] = np.where(absent, 0, white[rows]) @ anchor.whitener.T
@@ -195,6 +200,7 @@ class Twin:
         recent.heads = guess.inputs[-1, instruments.first_head :].copy()
         residuals = Residuals(slots.times, numbers, white, per_scale, guess.scales, missing, changes, pushes)
         usable = (numbers >= 0) & np.isfinite(white).all(axis=1)
+        usable &= ~(absurd & ~missing[:, : absurd.shape[1]]).any(axis=1)
         return residuals if usable.all() else residuals[usable]
 
     def _polish(
@@ -315,13 +321,16 @@ class Twin:
             hopeful = best.misfits < before
 
     def _alternatives(self, best: _Guess, doubtful: Mask) -> Iterator[Mask]:
-        """Yield the usual states of the switches, then all tanks open, then each single change of the best so far."""
+        """Yield the switches' usual states, all tanks open, all pumps off, and each single change of the best so far."""
         places = np.arange(doubtful.shape[1])
         is_switch = places < len(self._is_pump)
         for mode in self._usual_modes:
             yield np.where(is_switch, mode, best.modes)
         yield best.modes & is_switch
+        # A station stops as a whole, which single changes don't lead to.
+        yield best.modes & ~np.isin(places, np.flatnonzero(self._is_pump))
         cramped = self.atlas.capacity < ROOMY_ATLAS and len(self._is_pump) > FEW_SWITCHES
+        cramped &= bool(best.misfits.max() < UNHEARD_OF * DOUBTFUL_MISFIT * self.instruments.metered)
         for place in np.flatnonzero(doubtful.any(axis=0) & ~(is_switch & cramped)):
             yield best.modes ^ (places == place)
 
