@@ -14,9 +14,9 @@ MOST_TIED = 24
 OWN_WEIGHT = 0.02
 # A crew is worth sending at this chance of finding the leak. As waiting stops paying, a smaller chance will do.
 FIRST_CHANCE = 0.9
-LAST_CHANCE = 0.45
+LAST_CHANCE = 0.5
 # It stops paying after this long, or when the water lost costs about ten call-outs at BattLeDIM's prices.
-PATIENCE = 40 * DAY
+PATIENCE = 35 * DAY
 PATIENCE_M3 = 6000.0
 
 
