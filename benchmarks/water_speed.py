@@ -2,9 +2,11 @@
 
 python -m benchmarks.water_speed [ltown] [bwsn]
 
-Each step runs in a process of its own, whose peak memory includes the libraries that it loads.
+Each step runs in a process of its own, whose peak memory includes the libraries that it loads. L-Town's plain run and
+replays take turns, and the quickest of each counts, because a shared machine only ever adds time.
 """
 
+import importlib
 import resource
 import sys
 import tempfile
@@ -22,6 +24,7 @@ from monitor.water.network import read_network
 WATER = SHARED / "data" / "water"
 STEP_S = 900
 YEAR_S = 365 * 24 * 3600
+TURNS = 5
 
 
 def plain_year(path):
@@ -54,17 +57,27 @@ def simulate(path, scenario):
     write_scenario(network, sensors, scenario, seed=1, days=14, history_days=7, minutes=60, leaks=2, shut=0)
 
 
+def load_libraries():
+    for name in "monitor.model.replaying", "monitor.water.domain", "pyarrow.parquet":
+        importlib.import_module(name)
+
+
 def measure(work, *arguments):
+    """Return the CPU seconds of the work and of loading the libraries before it, the peak MB, and the result."""
+    loading = 0 if work is plain_year else cpu_seconds(load_libraries)[0]
     seconds, result = cpu_seconds(lambda: work(*arguments))
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, result
+    return seconds, loading, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, result
 
 
-def apart(label, work, *arguments, plain=None):
+def apart(work, *arguments):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        seconds, megabytes, result = pool.submit(measure, work, *arguments).result()
-    ratio = f"{seconds / plain:5.2f} plain runs" if plain else ""
-    print(f"{label:28}{seconds:7.1f} CPU s {megabytes:6.0f} MB  {ratio}", "" if result is None else f"{result} leaks")
-    return seconds
+        return pool.submit(measure, work, *arguments).result()
+
+
+def show(label, seconds, loading, megabytes, result, plain=None):
+    ratio = f"{seconds / plain:5.2f} plain runs, {(seconds + loading) / plain:5.2f} with loading" if plain else ""
+    leaks = "" if result is None else f"{result} leaks"
+    print(f"{label:24}{seconds:6.1f} + {loading:.1f} CPU s {megabytes:6.0f} MB ", ratio, leaks, flush=True)
 
 
 def main(chosen):
@@ -75,14 +88,18 @@ def main(chosen):
         if "ltown" in chosen:
             path = WATER / "networks" / "L-TOWN.inp"
             for year in "ltown-a", "ltown-b":
-                plain = apart("L-Town, plain year", plain_year, path)
-                apart(f"{year}, fit", fit, path, WATER / year, model, plain=plain)
-                apart(f"{year}, replay", replay, WATER / year, model, plain=plain)
+                fitted = apart(fit, path, WATER / year, model)
+                turns = [(apart(plain_year, path), apart(replay, WATER / year, model)) for _ in range(TURNS)]
+                plain, replayed = map(min, zip(*turns, strict=True))
+                show("L-Town, plain year", *plain)
+                show(f"{year}, fit", *fitted, plain[0])
+                show(f"{year}, replay", *replayed, plain[0])
+                print("  turn by turn:", *(f"{ours[0] / theirs[0]:.2f}" for theirs, ours in turns))
         if "bwsn" in chosen:
             path = WATER / "networks" / "BWSN_Network_2.inp"
-            apart("BWSN, simulate 21 days", simulate, path, scenario)
-            apart("BWSN, fit 7 days", fit, path, scenario, model)
-            apart("BWSN, replay 14 days", replay, scenario, model)
+            show("BWSN, simulate 21 days", *apart(simulate, path, scenario))
+            show("BWSN, fit 7 days", *apart(fit, path, scenario, model))
+            show("BWSN, replay 14 days", *apart(replay, scenario, model))
 
 
 if __name__ == "__main__":

@@ -71,6 +71,8 @@ class _Amended:
     """The factor on each pipe's head loss."""
     pushes: Floats
     """Those of the pipes that `outputs` hold."""
+    losses: Floats
+    """The baseline's too."""
 
 
 def boundary_at(instruments: Instruments, baseline: Baseline, inputs: Floats, mode: Mask) -> tuple[Boundary, Floats]:
@@ -123,6 +125,7 @@ class Anchor:
         self._push_scales = self._change_scales / (self._exponents + 1)
         self._driven = self._relative_flows * self._power(self._relative_flows) * self._push_scales
         self._is_pipe = instruments.network.link_kinds <= LinkKind.PIPE
+        self._not_pipes = np.flatnonzero(~self._is_pipe)
         self._error_pushes = np.where(self._is_pipe, -self._driven, laplacian.error_pushes.astype(np.float32))
         # A leak that takes its own pressure away follows the network's that much less, so its own drop is left out.
         self._pressures = single(solution.heads - instruments.leak_elevations + baseline.reliefs)
@@ -190,8 +193,9 @@ class Anchor:
             rough_moves @ self._relative_per_input + amended.relative_changes, amended
         )
         factors = self._leak_factors(self._pressures + rough_moves @ self._heads_per_input)
-        swelling = (factors - 1) * (self.baseline.losses + amendment.losses).astype(np.float32)
-        second_order = bending @ self.to_push.T + swelling @ self.to_demand.T
+        factors -= 1
+        factors *= amended.losses
+        second_order = bending @ self.to_push.T + factors @ self.to_demand.T
         return amended.outputs + moves @ self.outputs_per_input + second_order, error_pushes
 
     def strain(self, amendment: Amendment) -> float:
@@ -202,11 +206,14 @@ class Anchor:
         )
 
     def _bending(self, relative_changes: Floats, amended: _Amended) -> tuple[Floats, Floats]:
-        flows = self._relative_flows + relative_changes
-        driven = flows * self._power(flows)
-        driven *= self._push_scales * amended.friction
-        bending = relative_changes * self._change_scales - driven + (self._driven - amended.pushes)
-        return bending, np.where(self._is_pipe, -driven, self._error_pushes)
+        driven = self._relative_flows + relative_changes
+        driven *= self._power(driven)
+        driven *= -self._push_scales * amended.friction
+        bending = relative_changes * self._change_scales
+        bending += driven
+        bending += self._driven - amended.pushes
+        driven[..., self._not_pipes] = self._error_pushes[self._not_pipes]
+        return bending, driven
 
     def _amend(self, amendment: Amendment) -> _Amended:
         if self._amended is None or self._amended.amendment is not amendment:
@@ -223,6 +230,7 @@ class Anchor:
                 self.outputs + instruments.outputs(heads[0], flows) * ~self.blind,
                 friction.astype(np.float32),
                 (pushes * self._is_pipe).astype(np.float32),
+                single(self.baseline.losses + amendment.losses),
             )
         return self._amended
 

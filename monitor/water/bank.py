@@ -41,6 +41,8 @@ class Hypothesis:
     """The χ² of all innovations since the onset."""
     strength: float = 0.0
     """Half the χ² of its best single signature."""
+    weighed_slots: int = 0
+    """How many it had when that was worked out."""
 
     def shape(self, times: Floats | Micros) -> Floats:
         since = np.asarray(times - self.onset, float) / DAY

@@ -8,7 +8,7 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import RollingCovariance, whitener
 from monitor.water.anchor import Anchor
-from monitor.water.missing import without_missing
+from monitor.water.missing import Gaps
 from monitor.water.precision import single
 from monitor.water.survey import inverse_root, mean_pushes, outlier_weights
 from monitor.water.twin import Residuals, by_anchor
@@ -58,10 +58,9 @@ def pool(
     parts = []
     for tier, members in by_anchor(tiers):
         groups = [(anchors[number], members[rows]) for number, rows in by_anchor(residuals.anchors[members])]
-        whole = not residuals.missing[members].any()
-        if not whole:
-            for anchor, rows in groups:
-                vectors[rows] = without_missing(anchor, residuals.missing[rows], vectors[rows], np.ones(len(rows)))[0]
+        gaps = [Gaps(anchor, residuals.missing[rows]) for anchor, rows in groups]
+        for (_, rows), own_gaps in zip(groups, gaps, strict=True):
+            vectors[rows] = own_gaps.seen(vectors[rows])
         weights = np.zeros(len(residuals))
         white = vectors[members, 0]
         loudest = LOUDEST_SLOT * channels
@@ -70,8 +69,8 @@ def pool(
             loudest / np.maximum((white**2).sum(axis=1), loudest),
         )
         total, sums = weights.sum(), np.tensordot(weights, vectors, 1)
-        each = [without_missing(a, residuals.missing[rows], vectors[rows, :0], weights[rows])[1] for a, rows in groups]
-        shares = np.sum(each, axis=0)
+        each = [own_gaps.shares(weights[rows]) for (_, rows), own_gaps in zip(groups, gaps, strict=True)]
+        shares, whole = np.sum(each, axis=0), not residuals.missing[members].any()
         whitening = whitener(rolling[tier].estimate(identity, MODEL_WEIGHT * channels))
         whitening = whitening / np.sqrt(total) if whole else whitening @ inverse_root(shares)
 

@@ -122,7 +122,9 @@ class Hydraulics:
             usual = np.median(used)
             swing = np.sqrt(np.mean((used - usual) ** 2))
             by_pressure = self._by_pressure[link]
-            errors[link], swings[link] = (usual - given, swing) if by_pressure else (np.log(usual / given), swing / usual)
+            errors[link], swings[link] = (
+                (usual - given, swing) if by_pressure else (np.log(usual / given), swing / usual)
+            )
         return errors, swings
 
     def solve(self, boundary: Boundary) -> Solution:

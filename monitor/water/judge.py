@@ -34,6 +34,9 @@ SHARPEST = 4000.0
 MOST_NOISE = 3.0
 # Explanations are worked out for the strongest step and the strongest ramp, if they reach this share of the best.
 RIVAL_SHARE = 0.7
+# The χ² of a ramp grows with the cube of its age. One that grows this many times faster has met a later change,
+# and is dropped.
+FASTEST_GROWTH = 3.0
 
 
 class Judge:
@@ -44,12 +47,11 @@ class Judge:
         """Return the explanation to act on, if there is one yet, and the log odds that anything has changed."""
         cases = [Case(self._filter, self._signatures, state, ledger, h, now, frozen) for h in state.bank.hypotheses]
         signatures = np.column_stack([self._typical_pipes, *(leak.signature(state.belief) for leak in ledger.leaks)])
-        for case in cases:
-            sums = [case.field.along(signatures), case.offset_sums, *([case.link_sums] if case.sees_links else [])]
-            case.hypothesis.strength = max(float(np.max(c**2 / (e + 1e-6 * e.max() + 1e-12))) for c, e in sums) / 2
+        cases = [case for case in cases if _weigh(case, signatures)]
+        overtaken, state.bank.hypotheses = len(cases) < len(state.bank.hypotheses), [c.hypothesis for c in cases]
         cases = sorted((c for c in cases if c.hypothesis.slots >= LEAST_SLOTS), key=lambda c: -c.hypothesis.strength)
         if not cases or (top := cases[0].hypothesis).strength < BELIEVED:
-            return None, 0.0
+            return None, BELIEVED * overtaken
         # What even the best signature leaves is noise that the twin does not know of.
         noise = max(float(np.clip((top.misfit - 2 * top.strength) / top.rows, 1, MOST_NOISE)), top.strength / SHARPEST)
         rivals = [c for c in cases if c.hypothesis.ramp != top.ramp and c.strength > RIVAL_SHARE * top.strength]
@@ -61,6 +63,17 @@ class Judge:
         ranked = sorted(best.values(), key=lambda verdict: -verdict.weight)
         total = float(logsumexp([verdict.weight for verdict in ranked]))
         return _chosen(ranked, total, top.strength, now - top.onset), max(total, 0.0)
+
+
+def _weigh(case: Case, signatures: Floats) -> bool:
+    """Bring a hypothesis's strength up to date, and return whether it has grown as a change at its onset would."""
+    hypothesis = case.hypothesis
+    sums = [case.field.along(signatures), case.offset_sums, *([case.link_sums] if case.sees_links else [])]
+    strength = max(float(np.max(c**2 / (e + 1e-6 * e.max() + 1e-12))) for c, e in sums) / 2
+    most = FASTEST_GROWTH * max(hypothesis.strength, BELIEVED) * hypothesis.slots**3
+    steady = strength * hypothesis.weighed_slots**3 <= most
+    hypothesis.strength, hypothesis.weighed_slots = strength, hypothesis.slots
+    return steady
 
 
 def _chosen(ranked: list[Verdict], total: float, strength: float, age: Micros) -> Verdict | None:

@@ -22,7 +22,7 @@ BEND_WHILE_YOUNG = 0.0
 JUMP_WHILE_YOUNG = -2.0
 CHANGE_WHEN_SETTLED = -5.0
 # A free choice of pipe always fits a repair a little better than the listed leak does, so only this share counts.
-UNLISTED_SHARE = 0.93
+UNLISTED_SHARE = 0.8
 # An explanation is not worked out if its signature as it stands has less than this share of the best one's χ².
 HOPELESS_SHARE = 0.4
 # A new leak's signature may be on any pipe that is likely when the log likelihood is divided by this.
@@ -106,6 +106,10 @@ def _open(case: Case, sighting: _Sighting) -> None:
     leak.onset, leak.abrupt, leak.log_odds = hypothesis.onset, not hypothesis.ramp, sighting.log_odds
     leak.volume = flow * (case.now - hypothesis.onset) / HOUR / (1 + hypothesis.ramp)
     case.ledger.leaks.append(leak)
+    # A leak beside a gauge shows there first, and then that gauge places it best.
+    for suspect in case.ledger.suspects:
+        if suspect.zero is None and not suspect.material and abs(suspect.onset - leak.onset) < DAY:
+            case.ledger.close(suspect, "recovery")
 
 
 def _known(case: Case, leak: Leak) -> Iterator[Verdict]:

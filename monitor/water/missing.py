@@ -11,20 +11,29 @@ DOUBTFUL_MISFIT = 2.5
 GROSS = 30.0
 
 
-def without_missing(anchor: Anchor, missing: Mask, vectors: Floats, weights: Floats) -> tuple[Floats, Floats]:
-    """Take from each slot's vectors (slots, count, channels) what its missing values leave open, by a matrix M.
+class Gaps:
+    """For each slot, the matrix M that takes from a whitened vector what the slot's missing values leave open."""
 
-    Also return Σ weight·M, which is the covariance of the weighted sum of such residuals.
-    """
-    shares = weights.sum() * np.eye(vectors.shape[2])
-    if not len(rows := np.flatnonzero(missing.any(axis=1))):
-        return vectors, shares
-    _, directions = _unknown_directions(anchor.white_unknowns, missing[rows])
-    solved = np.linalg.solve(directions @ directions.mT + np.eye(directions.shape[1]), directions)
-    flat, seen = (-1, vectors.shape[2]), vectors.copy()
-    shares -= (directions * weights[rows, None, None]).reshape(flat).T @ solved.reshape(flat)
-    seen[rows] -= vectors[rows] @ directions.mT @ solved
-    return seen, shares
+    def __init__(self, anchor: Anchor, missing: Mask) -> None:
+        self._channels, self._rows = len(anchor.blind), missing.any(axis=1).nonzero()[0]
+        if len(self._rows):
+            _, self._directions = _unknown_directions(anchor.white_unknowns, missing[self._rows])
+            self._solved = np.linalg.solve(_normal(self._directions), self._directions)
+
+    def seen(self, vectors: Floats) -> Floats:
+        """Apply M to vectors (slots, count, channels)."""
+        if len(self._rows):
+            vectors = vectors.copy()
+            vectors[self._rows] -= vectors[self._rows] @ self._directions.mT @ self._solved
+        return vectors
+
+    def shares(self, weights: Floats) -> Floats:
+        """Return Σ weight·M, which is the covariance of the weighted sum of such residuals."""
+        shares, flat = np.zeros((self._channels, self._channels)), (-1, self._channels)
+        shares.flat[:: self._channels + 1] = weights.sum()
+        if len(self._rows):
+            shares -= (self._directions * weights[self._rows, None, None]).reshape(flat).T @ self._solved.reshape(flat)
+        return shares
 
 
 def fit_slots(
@@ -36,22 +45,28 @@ def fit_slots(
     """
     metered, heads = len(whitener), None
     white = np.where(missing[:, :metered] | anchor.blind[:metered], 0, misses) @ whitener.T
-    design = (per_scale[:, :metered] @ whitener.T)[:, None]
+    along = per_scale[:, :metered] @ whitener.T
+    energy = np.vecdot(along, along)
     if missing.any():
         places, directions = _unknown_directions(whitener @ anchor.unknowns[:metered], missing)
-        design = np.concatenate([design, directions], axis=1)
-        steps = np.linalg.solve(design @ design.mT + np.eye(design.shape[1]), design @ white[..., None])[..., 0]
+        design = np.concatenate([along[:, None], directions], axis=1)
+        solved = np.linalg.solve(_normal(design), design @ white[..., None])
         unknowns = np.zeros(missing.shape)
-        unknowns[np.arange(len(places))[:, None], places] = steps[:, 1:]
-        heads = unknowns[:, len(anchor.blind) :]
+        unknowns[np.arange(len(places))[:, None], places] = solved[:, 1:, 0]
+        steps, heads, left = solved[:, 0, 0], unknowns[:, len(anchor.blind) :], white - (solved.mT @ design)[:, 0]
     else:
-        steps = (design @ white[..., None])[..., 0] / ((design**2).sum(axis=2) + 1)
-    misfits = ((white - (steps[:, None] @ design)[:, 0]) ** 2).sum(axis=1)
+        steps = np.vecdot(along, white) / (energy + 1)
+        left = white - steps[:, None] * along
     # A slot that fits badly, as with a broken sensor, says that much less about the scale.
-    information = (design[:, 0] ** 2).sum(axis=1) * spread**2
+    misfits, information = np.vecdot(left, left), energy * spread**2
     badness = np.maximum(misfits / (DOUBTFUL_MISFIT * metered), 1)
     limits = spread * GROSS / badness
-    return np.clip(steps[:, 0] * (information + 1) / (information + badness), -limits, limits), heads, misfits
+    steps = steps * (information + 1) / (information + badness)
+    return np.minimum(np.maximum(steps, -limits), limits), heads, misfits
+
+
+def _normal(directions: Floats) -> Floats:
+    return np.asarray(directions @ directions.mT + np.eye(directions.shape[1]))
 
 
 def _unknown_directions(unknowns: Floats, missing: Mask) -> tuple[Ints, Floats]:

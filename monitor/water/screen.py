@@ -10,9 +10,9 @@ ALIKE = 0.97
 MOST_PIPES = 80
 # A change must last this many slots, and none counts as more than this many deviations, so a spike is not enough.
 LEAST_SLOTS = 3
-LARGEST_SCORE = 3.5
+LARGEST_SCORE = 4.5
 # The χ² at which the filter is asked. What the filter is unsure of reaches it a few times a month.
-WORTH_ASKING = 34.0
+WORTH_ASKING = 48.0
 # An onset is sought in the latest tick, and in so many slots before it.
 SEARCHED_AGAIN = 24
 

@@ -10,7 +10,7 @@ from monitor.core.clock import DAY
 from monitor.water.anchor import Amendment, Anchor, Baseline
 from monitor.water.atlas import Atlas, Chart
 from monitor.water.instruments import Instruments
-from monitor.water.missing import without_missing
+from monitor.water.missing import Gaps
 from monitor.water.noise import Scatter
 from monitor.water.precision import single
 from monitor.water.routine import TIERS, Routine, hour_of, wall_seconds
@@ -118,7 +118,7 @@ class _Pools:
             mode = self._modes.setdefault(anchor.mode.tobytes(), len(self._modes))
             pools[rows] += TIERS * (mode % int(np.clip(MOST_ROWS // (TIERS * channels), 1, MOST_MODES)))
             misses[rows] = solve_triangular(anchor.whitener, residuals.white[rows].T, lower=True).T
-            vectors[rows] = without_missing(anchor, residuals.missing[rows], vectors[rows], np.ones(len(rows)))[0]
+            vectors[rows] = Gaps(anchor, residuals.missing[rows]).seen(vectors[rows])
         misses[residuals.missing[:, :channels]] = np.nan
         self._slots.append((residuals.times, residuals.scales, misses))
 
@@ -173,7 +173,8 @@ class _Pools:
         )
         vectors = np.stack([residuals.white, residuals.per_scale], axis=1)
         for pool, rows in by_anchor(pools):
-            seen, shares = without_missing(anchor, residuals.missing[rows], vectors[rows], weights[rows])
+            gaps = Gaps(anchor, residuals.missing[rows])
+            seen, shares = gaps.seen(vectors[rows]), gaps.shares(weights[rows])
             matrix[:, : anchor.to_push.shape[1]] = anchor.to_push * mean_pushes(residuals, rows, weights)
             terms: list[Floats] = [
                 shares,

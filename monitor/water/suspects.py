@@ -6,7 +6,7 @@ from monitor.core.clock import DAY, Micros
 from monitor.water.anchor import Anchor
 from monitor.water.kalman import Filter, FilterState
 from monitor.water.ledger import Ledger, Suspect
-from monitor.water.missing import without_missing
+from monitor.water.missing import Gaps
 from monitor.water.twin import Residuals, by_anchor
 
 # An error matters from this many m, or this share of the network's demand, if it lasts this long.
@@ -73,7 +73,8 @@ class SuspectReview:
             missing = trusted.missing[rows]
             missing[:, suspect.gauge] = False
             signature = anchor.whitener @ anchor.to_offset[:, suspect.gauge]
-            white, shares = without_missing(anchor, missing, read.white[rows, None], np.ones(len(rows)))
+            gaps = Gaps(anchor, missing)
+            white, shares = gaps.seen(read.white[rows, None]), gaps.shares(np.ones(len(rows)))
             correlation += float(white.sum(axis=(0, 1)) @ signature)
             energy += float(signature @ shares @ signature)
         return (correlation / energy, energy**-0.5) if energy > 0 else (0.0, np.inf)

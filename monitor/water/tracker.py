@@ -15,7 +15,7 @@ from monitor.water.instruments import Instruments
 from monitor.water.judge import Judge
 from monitor.water.kalman import Filter, FilterState
 from monitor.water.ledger import Blockage, Leak, Ledger, Suspect
-from monitor.water.missing import without_missing
+from monitor.water.missing import Gaps
 from monitor.water.priors import FARTHEST, LEAK_SHARE, MOST_LEAKAGE
 from monitor.water.review import LeakReview
 from monitor.water.routine import HOURS, TIERS, hour_of, wall_seconds
@@ -29,9 +29,9 @@ from monitor.water.upkeep import Epoch, Lessons, Upkeep
 # The rolling covariance and the hourly routine forget in this time.
 NOISE_MEMORY = 60 * DAY
 ROUTINE_MEMORY_BLOCKS = 20
-# The filter steps after this long, and daily while it is new or a sensor is in doubt. After a leak is found it
-# steps each time that the leak's age has doubled, and half as often once it is located.
-LONGEST_BLOCK = 3 * DAY
+# The filter steps after this long, and daily while it is new or a sensor is newly in doubt. After a leak is found
+# it steps each time that the leak's age has doubled, and half as often once it is located.
+LONGEST_BLOCK = 4 * DAY
 NEW_STEPS = 20
 # A leak may grow by this share of its flow within one block.
 FORESEEN_SHARE = 0.35
@@ -229,7 +229,7 @@ class Tracker:
                 design.matrix[:, : len(pending.growth)] @ pending.growth
             )
             if (missing := residuals.missing[rows]).any():
-                seen = without_missing(anchor, missing, np.stack([white, per_scale], axis=1), np.ones(len(rows)))[0]
+                seen = Gaps(anchor, missing).seen(np.stack([white, per_scale], axis=1))
                 white, per_scale = seen[:, 0], seen[:, 1]
             parts.append(self._screen.terms(white, per_scale, design.probes))
             order.append(rows)
@@ -263,7 +263,7 @@ class Tracker:
 
     def _pause(self, now: Micros) -> Micros:
         state, ledger = self.track.state, self.track.ledger
-        watching = any(not suspect.material for suspect in ledger.suspects)
+        watching = any(not s.material and now - s.found < LONGEST_BLOCK for s in ledger.suspects)
         pauses = [LONGEST_BLOCK if state.steps > NEW_STEPS and not watching else DAY]
         for leak in ledger.leaks:
             flow, growth = np.abs(state.belief.mean[leak.state : leak.state + 2])

@@ -19,7 +19,7 @@ from monitor.water.twin import Twin
 
 # New anchors are solved when what has been learned since the last ones bends the readings by this χ² a day, of
 # which the second-order step leaves about a tenth.
-STALE_STRAIN = 60.0
+STALE_STRAIN = 100.0
 ANCHORS_CHECKED = 3
 # No loss lowers a pressure by this many times its usual value.
 MOST_RELIEF = 3.0
