@@ -18,12 +18,16 @@ NAMED_CANDIDATES = 3
 NOTABLE_OFFSET_M = 0.3
 # The χ² of a day's readings at which a leak is found, with the odds against it and the choice among pipes paid for.
 DETECTABLE = 30.0
+# Millimetres read as inches give pipes that lose no head, so that no leak shows.
+USUAL_DIAMETERS_MM = (15, 2500)
 
 
 def describe_fit(instruments: Instruments, fitted: Fitted | None) -> dict[str, Any]:
     network, sensors = instruments.network, instruments.site.sensors
     used = np.count_nonzero(instruments.gauge_sensors >= 0) + len(instruments.meter_sensors)
     report: dict[str, Any] = {"nodes": len(network.node_ids), "pipes": len(network.pipes), "sensors_in_twin": int(used)}
+    if not USUAL_DIAMETERS_MM[0] < (diameter := np.median(network.diameters[network.pipes])) < USUAL_DIAMETERS_MM[1]:
+        report["warning"] = f"the median pipe is {diameter:.0f} mm wide; check the file's UNITS, which default to GPM"
     if fitted is None:
         return report | {"history": "none; the twin is fitted to the first day of readings"}
     calibration, findings = fitted.calibration, fitted.findings

@@ -25,7 +25,7 @@ HELD_OUT = 0.3
 DECOYS = 6
 TREES = 40
 # In rows. Smaller leaves fit simulated leaks a little better, and live ones worse.
-SMALLEST_LEAF = 60
+SMALLEST_LEAF = 200
 # With fewer usable cases than this, nothing is learned and the likelihood stands.
 FEWEST_CASES = 30
 # The forest's weight is expected within about this of zero.
