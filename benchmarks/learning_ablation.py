@@ -2,6 +2,7 @@
 
 python -m benchmarks.learning_ablation leaks [NETWORK:SEED ...]    single leaks from the simulator
 python -m benchmarks.learning_ablation years [NETWORK.inp:FOLDER ...]    whole scenarios, by BattLeDIM's rule
+python -m benchmarks.learning_ablation fresh    the same on the fresh scenarios of `water_accuracy`
 """
 
 import contextlib
@@ -17,6 +18,7 @@ import pandas as pd
 import monitor
 from benchmarks.common import SHARED
 from benchmarks.learning_scenario import START, boundary_sensors, pressure_sensors, read_sensors, spread_evenly
+from benchmarks.water_accuracy import fresh_scenarios
 from monitor.core.clock import DAY, HOUR
 from monitor.core.events import Kind
 from monitor.core.readings import Readings
@@ -104,9 +106,8 @@ def show(label, rows):
 
 
 def years(cases):
-    scorer = runpy.run_path(str(SHARED / "tools/score_water.py"))
-    for case in cases:
-        network, folder = map(Path, case.split(":"))
+    scorer, rows = runpy.run_path(str(SHARED / "tools/score_water.py")), []
+    for network, folder in cases:
         distance, live = scorer["pipe_distance"](network), pd.read_parquet(folder / "live.parquet")
         for method in METHODS:
             model = monitor.fit(network, sensors=folder / "sensors.csv", history=folder / "history.csv", method=method)
@@ -114,6 +115,10 @@ def years(cases):
                 score = scorer["score"]([event.to_dict() for event in model.replay(live)], folder, distance)
             shown = ("share_of_perfect", "found", "leaks", "false_callouts", "repeat_callouts", "median_metres")
             print(f"{folder.name:12} {method:10}", *(f"{name} {score[name]}" for name in shown), sep="  ", flush=True)
+            rows.append({"network": network.stem, "method": method} | score)
+    sums = {"share_of_perfect": "mean"} | dict.fromkeys(("found", "leaks", "false_callouts", "repeat_callouts"), "sum")
+    for keys in ["network", "method"], ["method"]:
+        print(pd.DataFrame(rows).groupby(keys, sort=False).agg(sums).round(3).to_string())
 
 
 def main():
@@ -123,7 +128,9 @@ def main():
         case ["leaks", *cases]:
             single_leaks(cases or SINGLE_LEAKS)
         case ["years", *cases]:
-            years(cases or YEARS)
+            years(map(Path, case.split(":")) for case in cases or YEARS)
+        case ["fresh"]:
+            years(fresh_scenarios())
         case _:
             sys.exit(__doc__)
 

@@ -26,13 +26,14 @@ SCORED = {
     ],
     "ky4": [(NETWORKS / "ky4.inp", "ky4")],
 }
-SEASON = "--minutes=60", "--days=120", "--leaks=6"
+SEASON = "--minutes=60", "--days=150", "--leaks=6"
+# No default was chosen with these seeds in view.
 FRESH = [
-    ("L-TOWN", 11, f"--sensors={WATER / 'ltown-a' / 'sensors.csv'}"),
-    *(("Balerma", seed, "--pressures=20", *SEASON) for seed in (11, 12)),
-    *(("Net3", seed, "--pressures=10", *SEASON) for seed in (11, 12)),
-    ("ky4", 11, "--pressures=30", *SEASON),
-    *(("richmond", seed, "--pressures=30", *SEASON) for seed in (11, 12)),
+    *(("L-TOWN", seed, f"--sensors={WATER / 'ltown-a' / 'sensors.csv'}") for seed in (41, 42, 43, 44)),
+    *(("ky4", seed, f"--sensors={WATER / 'ky4' / 'sensors.csv'}", *SEASON) for seed in (41, 42, 43, 44)),
+    *(("Balerma", seed, "--pressures=20", *SEASON) for seed in (41, 42, 43, 44)),
+    *(("Net3", seed, "--pressures=10", *SEASON) for seed in (41, 42, 43, 44)),
+    *(("richmond", seed, "--pressures=30", *SEASON) for seed in (41, 42)),
 ]
 
 
@@ -43,6 +44,16 @@ def in_working_order(name, folder):
     text = (NETWORKS / "richmond.inp").read_text()
     (folder / "richmond.inp").write_text(re.sub(r"(?m)^ ?;(?=LINK |.*\sHEAD H)", "", text))
     return folder / "richmond.inp"
+
+
+def fresh_scenarios():
+    """Yield the network file and the folder of each, which last until the next."""
+    for name, seed, *options in FRESH:
+        with tempfile.TemporaryDirectory() as folder:
+            network, scenario = in_working_order(name, Path(folder)), Path(folder) / f"{name}-{seed}"
+            command = [sys.executable, "-m", "benchmarks.learning_scenario", network, scenario, f"--seed={seed}"]
+            subprocess.run([*command, *options], check=True)
+            yield network, scenario
 
 
 def score(network, scenario, *options):
@@ -76,13 +87,8 @@ def main(chosen):
     if "days" in chosen:
         competition_days()
     if "fresh" in chosen:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, seed, *options in FRESH:
-                network, scenario = in_working_order(name, Path(folder)), Path(folder) / f"{name}-{seed}"
-                options.append(f"--seed={seed}")
-                command = [sys.executable, "-m", "benchmarks.learning_scenario", network, scenario, *options]
-                subprocess.run(command, check=True)
-                score(network, scenario)
+        for network, scenario in fresh_scenarios():
+            score(network, scenario)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
+from monitor.water.bank import Hypothesis
 from monitor.water.case import Case, Verdict
 from monitor.water.evidence import Signatures
 from monitor.water.fault_verdicts import fault_verdicts
@@ -26,6 +27,8 @@ OVERWHELMING = 200.0
 # sensor waits this long, for other demands and other states of the pumps to tell them apart.
 LEAK_RIVAL_SHARE = 0.85
 DELIBERATION = 2 * DAY
+# This share will do while a leak is younger than that.
+FRESH_LEAK_SHARE = 0.4
 # Beyond this half χ² it can't wait, because the filter would take up more of the error than can be undone.
 UNBEARABLE = 1000.0
 # No signature is exact, so stronger evidence than this tells explanations apart no better.
@@ -49,7 +52,7 @@ class Judge:
         signatures = np.column_stack([self._typical_pipes, *(leak.signature(state.belief) for leak in ledger.leaks)])
         cases = [case for case in cases if _weigh(case, signatures)]
         overtaken, state.bank.hypotheses = len(cases) < len(state.bank.hypotheses), [c.hypothesis for c in cases]
-        cases = sorted((c for c in cases if c.hypothesis.slots >= LEAST_SLOTS), key=lambda c: -c.hypothesis.strength)
+        cases = sorted((c for c in cases if _ripe(c.hypothesis, now)), key=lambda c: -c.hypothesis.strength)
         if not cases or (top := cases[0].hypothesis).strength < BELIEVED:
             return None, BELIEVED * overtaken
         # What even the best signature leaves is noise that the twin does not know of.
@@ -62,7 +65,8 @@ class Judge:
                     best[verdict.name] = verdict
         ranked = sorted(best.values(), key=lambda verdict: -verdict.weight)
         total = float(logsumexp([verdict.weight for verdict in ranked]))
-        return _chosen(ranked, total, top.strength, now - top.onset), max(total, 0.0)
+        placing = any(now - leak.found < DELIBERATION for leak in ledger.leaks)
+        return _chosen(ranked, total, top.strength, now - top.onset, placing=placing), max(total, 0.0)
 
 
 def _weigh(case: Case, signatures: Floats) -> bool:
@@ -76,11 +80,17 @@ def _weigh(case: Case, signatures: Floats) -> bool:
     return steady
 
 
-def _chosen(ranked: list[Verdict], total: float, strength: float, age: Micros) -> Verdict | None:
+def _ripe(hypothesis: Hypothesis, now: Micros) -> bool:
+    """Within one day a ramp differs from a step only between night and day, as any misplaced step does."""
+    return hypothesis.slots >= LEAST_SLOTS and not (hypothesis.ramp and now - hypothesis.onset < DAY)
+
+
+def _chosen(ranked: list[Verdict], total: float, strength: float, age: Micros, *, placing: bool) -> Verdict | None:
+    """`placing` tells that a leak is so new that what is wrong with its place can pass for a sensor's error."""
     verdict = _likeliest(ranked, total, strength)
     if verdict is not None and verdict.blames_sensor and age < DELIBERATION and strength < UNBEARABLE:
         leak = max((rival.weight for rival in ranked if rival.name.startswith("leak")), default=0.0)
-        if leak > LEAK_RIVAL_SHARE * verdict.weight:
+        if leak > (FRESH_LEAK_SHARE if placing else LEAK_RIVAL_SHARE) * verdict.weight:
             return None
     return verdict
 

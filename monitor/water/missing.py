@@ -15,7 +15,7 @@ class Gaps:
     """For each slot, the matrix M that takes from a whitened vector what the slot's missing values leave open."""
 
     def __init__(self, anchor: Anchor, missing: Mask) -> None:
-        self._channels, self._rows = len(anchor.blind), missing.any(axis=1).nonzero()[0]
+        self._channels, self._rows = len(anchor.blind), np.flatnonzero(missing.any(axis=1))
         if len(self._rows):
             _, self._directions = _unknown_directions(anchor.white_unknowns, missing[self._rows])
             self._solved = np.linalg.solve(_normal(self._directions), self._directions)

@@ -22,9 +22,7 @@ FIRST_LARGEST = 15.0
 # A jump's χ² is also this many times that of so many slots before it.
 STANDING_OUT = 1.5
 RECENT = 6
-# A step's χ² grows fourfold from its first slot to its second, and by 9/4 to its third.
-PEAKING = 3.0
-CONTEXT = LATEST + EARLIER + LEAST_SLOTS + RECENT + 1
+CONTEXT = LATEST + EARLIER + 2 * LEAST_SLOTS + RECENT
 
 Rows = TypeVar("Rows", Floats, Ints, Mask)
 
@@ -49,24 +47,27 @@ class Tripwire:
         changes, blind = _changes(values)
         sizes, limit = self._sizes(changes), MARGIN * self.largest
         usual = np.max([_delayed(sizes, lag) for lag in range(LEAST_SLOTS, LEAST_SLOTS + RECENT)], axis=0)
+        jumping = sizes > np.maximum(limit, STANDING_OUT * usual)
         # It must have begun early enough for the screen to judge it.
-        jumping = (sizes > np.maximum(limit, STANDING_OUT * usual)) & (sizes < PEAKING * _delayed(sizes, 1))
+        jumped = _delayed(jumping & ~_delayed(jumping, 1), LEAST_SLOTS - 1)
         periods = times // TICK
         before = np.r_[periods[:1], periods[:-1]]
         doubts = np.cumsum(blind | (sizes > limit) | (not self.keen))
         ending = periods > before
         doubted = doubts > doubts[periods.searchsorted(before)]
-        return ending, (jumping & ~_delayed(jumping, 1)) | (ending & doubted)
+        return ending, jumped | (ending & doubted)
 
     def learn(self, values: Floats, count: int, bursts: Floats, slot: Micros) -> None:
         """Learn from the last `count` slots. `bursts` (gauges, cases) are the changes that it should see."""
         changes, blind = _changes(values)
         if len(changes := changes[-count:][~blind[-count:]]) < LEAST_SLOTS:
             return
+        surprises = np.maximum(self._sizes(changes) / self.largest, 1 / np.e)
         if self.changes.weight:
-            surprise = float(np.clip(self._sizes(changes).max() / self.largest, 1 / np.e, np.e))
-            self.largest *= surprise ** max(1 / MEMORY_DAYS, len(changes) / (len(changes) + self.changes.weight))
-        self.changes.add(changes)
+            share = max(1 / MEMORY_DAYS, len(changes) / (len(changes) + self.changes.weight))
+            self.largest *= min(float(surprises.max()), np.e) ** share
+        # A spike would make it deaf for weeks.
+        self.changes.add(changes / np.sqrt(np.maximum(surprises / np.e, 1))[:, None])
         covariance = self.changes.scatter / self.changes.weight
         floor = covariance.diagonal() * len(covariance) / self.changes.weight**2 + 1e-6
         whitening = whitener(covariance + np.diag(floor))

@@ -321,7 +321,7 @@ class Twin:
             hopeful = best.misfits < before
 
     def _alternatives(self, best: _Guess, doubtful: Mask) -> Iterator[Mask]:
-        """Yield the switches' usual states, all tanks open, all pumps off, and each single change of the best so far."""
+        """Yield the switches' usual states, all tanks open, all pumps off, and single changes of the best so far."""
         places = np.arange(doubtful.shape[1])
         is_switch = places < len(self._is_pump)
         for mode in self._usual_modes:

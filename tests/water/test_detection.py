@@ -7,6 +7,8 @@ import pytest
 import monitor
 from monitor.core.clock import DAY, HOUR, MINUTE
 from monitor.core.errors import InputError
+from monitor.core.files.readings_table import read_readings
+from monitor.core.readings import Readings
 from monitor.water.paths import Paths
 from simulators.scenario import Fault, FaultKind
 from tests.water import town
@@ -50,6 +52,37 @@ def test_a_burst_that_takes_much_of_its_own_pressure_is_measured():
     (life,) = anomalies(history, live)
     assert life[-1].stage != "cleared"
     assert life[-1].finding.measures["flow_m3h"] == pytest.approx(after - before, rel=0.25)
+
+
+def test_bursts_between_the_twins_rounds_are_raised_at_once_whatever_the_batches(monkeypatch):
+    monkeypatch.setattr("monitor.water.tracker.MODEST_BURST", 0.3)  # or so small a town would never let the twin rest
+    bursts = [Fault(FaultKind.LEAK, LIVE + day * DAY + HOUR, pipe, size=20.0) for day, pipe in ((1, "e32"), (5, "s14"))]
+    history, live = town.readings(*bursts, days=6, step=15 * MINUTE)
+    live = live.copy()
+    live.loc[live.index[30], "P23"] = 1e6
+    model = town.fit(history)
+    events = list(model.replay(live))
+    for life, burst in zip(town.lives(events), bursts, strict=True):
+        assert burst.start < life[0].time < burst.start + 2 * HOUR
+
+    detector, again, rested = model.detector(), [], False
+    for batch in Readings.join(read_readings(live, model.site)).batches(37):
+        again += detector.update(batch)
+        rested |= len(detector.memory.track.waiting) - detector.memory.track.seen > 6 * 4
+        snapshot, detector = detector.snapshot(), model.detector()
+        detector.restore(snapshot)
+    assert rested
+    assert again == events
+
+
+def test_a_valve_whose_setting_follows_a_schedule_raises_nothing_and_hides_nothing(tmp_path):
+    schedule = "LINK valve 12 AT CLOCKTIME 1 AM\nLINK valve 18 AT CLOCKTIME 6 AM\nLINK valve 25 AT CLOCKTIME 11 PM\n"
+    (path := tmp_path / "town.inp").write_text(town.text().replace("[CONTROLS]\n", f"[CONTROLS]\n{schedule}"))
+    history, live = town.readings(BURST, model=monitor.fit(path, sensors=SENSORS, method="likelihood"))
+    model = monitor.fit(path, sensors=SENSORS, history=history[-24:], method="likelihood")
+    assert model.report()["sensor_offsets_m"] == {}
+    (life,) = town.lives(model.replay(live))
+    assert_is_the_burst(life)
 
 
 def test_a_quiet_season_raises_nothing():
@@ -154,6 +187,12 @@ def test_a_history_in_other_units_is_refused():
         town.fit(history.assign(**history[pressures] * 1.422))
     with pytest.raises(InputError, match=r"P23: .*plausible in bar"):
         town.fit(history.assign(P23=history.P23 / 10.2))
+
+
+def test_the_fit_warns_of_a_metric_file_that_names_no_units(tmp_path):
+    (path := tmp_path / "town.inp").write_text(town.text().replace("UNITS CMH", ""))
+    assert "2540 mm" in monitor.fit(path, method="likelihood").report()["warning"]
+    assert "warning" not in town.blank().report()
 
 
 def test_a_site_with_nothing_to_compare_is_refused():
