@@ -23,7 +23,7 @@ from monitor.water.screen import LEAST_SLOTS, Screen
 from monitor.water.slots import Slots
 from monitor.water.suspects import SuspectReview
 from monitor.water.ticks import CONTEXT, Tripwire
-from monitor.water.twin import Expectation, Recent, Residuals, by_anchor
+from monitor.water.twin import ROOMY_ATLAS, Expectation, Recent, Residuals, by_anchor
 from monitor.water.upkeep import Epoch, Lessons, Upkeep
 
 # The rolling covariance and the hourly routine forget in this time.
@@ -113,6 +113,8 @@ class Tracker:
             fresh, track.waiting = len(track.waiting), track.waiting + slots[: first_of_next + 1]
             waiting, values = track.waiting, track.waiting.values[:, self._watched]
             ending, needed = self._tripwire.ticks(waiting.times, values)
+            # A whole day at once could call for more anchors than a large network has room for.
+            needed |= ending & (self._upkeep.atlas.capacity < ROOMY_ATLAS)
             needed[-1] |= (day_over := first_of_next < len(slots))
             for last in (fresh + np.flatnonzero((ending | needed)[fresh:])).tolist():
                 if needed[last] or waiting.times[last] >= track.pending.due:
