@@ -27,7 +27,7 @@ SCORED = {
     "ky4": [(NETWORKS / "ky4.inp", "ky4")],
 }
 SEASON = "--minutes=60", "--days=150", "--leaks=6"
-# No default was chosen with these seeds in view.
+# Held out, but for Richmond's first, which led to the guard against leaks that run away.
 FRESH = [
     *(("L-TOWN", seed, f"--sensors={WATER / 'ltown-a' / 'sensors.csv'}") for seed in (41, 42, 43, 44)),
     *(("ky4", seed, f"--sensors={WATER / 'ky4' / 'sensors.csv'}", *SEASON) for seed in (41, 42, 43, 44)),

@@ -111,6 +111,8 @@ class Ledger:
     """The subjects that are still to be cleared, and why."""
     volumes: dict[str, float] = field(default_factory=dict)
     """The m³ that those which are leaks have lost in all."""
+    runaways: dict[int, Micros] = field(default_factory=dict)
+    """The pipes on which a leak grew beyond belief, and when."""
 
     @property
     def entries(self) -> list[Leak | Suspect | Blockage]:

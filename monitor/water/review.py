@@ -37,6 +37,9 @@ MOST_YOUNG = 5
 STEADY_SHARE = 0.1
 # A leak has faded when its flow is surely below this share of its largest.
 FADED_SHARE = 0.25
+# A leak that runs away marks a fault of the twin. For this long no crew is sent to one with this chance of being there.
+DISCREDITED = 60 * DAY
+DISCREDITING_CHANCE = 0.25
 
 
 class LeakReview:
@@ -67,6 +70,7 @@ class LeakReview:
         if abs(growth) > max(2 * belief.deviation(leak.state + 1), STEADY_SHARE * flow * DAY / STEADY):
             leak.changed = now
         if flow > MOST_LEAKAGE * self._filter.instruments.usual_demand:
+            ledger.runaways[int(leak.probabilities.argmax())] = now
             self._filter.remove(state, ledger, leak, "implausibility")
         elif flow + 2 * deviation < FADED_SHARE * leak.largest_flow or flow + deviation < 0:
             self._filter.remove(state, ledger, leak, "fading", leak.largest_flow)
@@ -109,4 +113,8 @@ class LeakReview:
         leak.weighed = now
         probabilities = self._rank(evidence) if self._rank and leak.confirmed else leak.likelihoods
         lasting = flow > max(2 * belief.deviation(leak.state), leak.largest_flow / 2, self._smallest)
+        lasting &= all(
+            now - time > DISCREDITED or probabilities[signatures.neighbours(pipe)].sum() < DISCREDITING_CHANCE
+            for pipe, time in ledger.runaways.items()
+        )
         dispatch(leak, probabilities, signatures, now, lasting=lasting)

@@ -85,6 +85,16 @@ def test_a_valve_whose_setting_follows_a_schedule_raises_nothing_and_hides_nothi
     assert_is_the_burst(life)
 
 
+@pytest.mark.parametrize(("days_ago", "located"), [(1, False), (90, True)])
+def test_no_crew_is_sent_where_a_leak_has_lately_run_away(days_ago, located):
+    history, live = town.readings(BURST)
+    model = town.fit(history)
+    detector = model.detector()
+    detector.memory.track.ledger.runaways[model.network.link_ids.index("e32")] = LIVE - days_ago * DAY
+    (life,) = town.lives(detector.update(Readings.join(read_readings(live, model.site))))
+    assert any(event.finding.located for event in life) == located
+
+
 def test_a_quiet_season_raises_nothing():
     assert anomalies(*town.readings(days=60)) == []
 
