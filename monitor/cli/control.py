@@ -9,7 +9,7 @@ from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
 from monitor.cli.options import parse_moment, parse_time
 from monitor.cli.output import clock_face, printable
-from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired
+from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 
@@ -18,6 +18,9 @@ class Action(StrEnum):
     ACKNOWLEDGE = "acknowledge"
     REPAIRED = "repaired"
     PLANNED_WORK = "planned-work"
+    RESUME = "resume"
+    OPEN = "open"
+    CLOSE = "close"
 
 
 @connected
@@ -26,11 +29,14 @@ def control(
     action: Annotated[Action, typer.Argument(case_sensitive=False)],
     connection: Connection,
     anomaly: Annotated[
-        str | None, typer.Argument(help="The anomaly's subject, the last part of it, or its first candidate.")
+        str | None,
+        typer.Argument(
+            help="The anomaly's subject, the last part of it, or its first candidate; or the element to open or close."
+        ),
     ] = None,
-    start: Annotated[str, typer.Option(metavar="TIME", help="When planned work starts.")] = "now",
+    start: Annotated[str, typer.Option(metavar="TIME", help="When planned work or a switching starts.")] = "now",
     until: Annotated[
-        str | None, typer.Option(metavar="TIME|DURATION", help="When planned work ends, or how long it takes.")
+        str | None, typer.Option(metavar="TIME|DURATION", help="When it ends, or how long it takes.")
     ] = None,
     note: Annotated[str, typer.Option(help="What the planned work is.")] = "",
 ) -> None:
@@ -47,6 +53,15 @@ def control(
         begin = parse_time(start, site.timezone)
         command = PlannedWork(begin, parse_moment(until, begin, site.timezone), note[:1000])
         summary = f"on {site.name} from {clock_face(command.start)} until {clock_face(command.until)} UTC"
+    elif action == Action.RESUME:
+        command, summary = Resume(), f"on {site.name}"
+    elif action in (Action.OPEN, Action.CLOSE):
+        if anomaly is None:
+            raise InputError(f"say which element, as in `{action} 16-21`")
+        begin = parse_time(start, site.timezone)
+        end = None if until is None else parse_moment(until, begin, site.timezone)
+        command = Switch(anomaly, action == Action.CLOSE, None if start.lower() == "now" else begin, end)
+        summary = f"for {anomaly} on {site.name}"
     else:
         if anomaly is None:
             raise InputError(f"say which anomaly, as in `{action} SUBJECT`; `mainsight events` lists them")

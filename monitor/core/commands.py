@@ -33,4 +33,25 @@ class PlannedWork:
             raise InputError(f"planned work must end after it starts, and within {LONGEST_WORK // DAY} days")
 
 
-Command: TypeAlias = Acknowledge | Repaired | PlannedWork
+@dataclass(frozen=True)
+class Resume:
+    """End the planned work that is under way, and call off any that is announced."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    """An element is opened or closed on purpose, so the change is no anomaly and the rest is still watched."""
+
+    element: str
+    closed: bool
+    start: Micros | None = None
+    """None is now."""
+    until: Micros | None = None
+    """When the element returns to its earlier state."""
+
+    def __post_init__(self) -> None:
+        if self.start is not None and self.until is not None and self.until <= self.start:
+            raise InputError("a switching must end after it starts")
+
+
+Command: TypeAlias = Acknowledge | Repaired | PlannedWork | Resume | Switch

@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.clock import Micros
+from monitor.core.clock import DAY, Micros
 from monitor.core.events import Candidate, Finding, Kind
 from monitor.core.readings import Readings
 
@@ -17,6 +17,10 @@ TIMES_LONGEST_SPELL = 3
 TIMES_USUAL_INTERVAL = 10
 # A sensor that has hardly ever moved may well be measuring something constant.
 CHANGES_BEFORE_STICKING = 20
+# A logger that sends its values late is silent only after this many of its delays, so that one upload may fail.
+UPLOADS_AWAITED = 2
+# Most battery loggers upload once a day, so a sensor that has never been heard is given that long.
+FIRST_UPLOAD = DAY
 
 _HEALTHY, _SILENT, _STUCK = range(3)
 _FAULT_NAMES = {_SILENT: "silent", _STUCK: "stuck"}
@@ -39,6 +43,28 @@ class Patience:
 
 
 @dataclass
+class _Grace:
+    """Longer limits for sensors that upload late. Each holds for spells that begin no later than `until`."""
+
+    length: Ints
+    until: Ints
+
+    @classmethod
+    def none(cls, sensors: int) -> "_Grace":
+        return cls(np.zeros(sensors, np.int64), np.zeros(sensors, np.int64))
+
+    def added(self, limits: Ints, sensors: Ints, latest_news: Ints) -> Ints:
+        return np.asarray(limits[sensors] + self.length[sensors] * (latest_news <= self.until[sensors]))
+
+    def grant(self, sensors: Ints | Mask, delays: Ints | Micros, now: Micros) -> None:
+        """A longer grace that is still running stays, since one upload can come in several parts."""
+        length = UPLOADS_AWAITED * delays
+        longer = now + length >= self.until[sensors]
+        self.length[sensors] = np.where(longer, length, self.length[sensors])
+        self.until[sensors] = np.maximum(self.until[sensors], now + length)
+
+
+@dataclass
 class _Spells:
     """How long each sensor has gone without news, on a clock that stops while most sensors have none."""
 
@@ -50,21 +76,27 @@ class _Spells:
     def starting(cls, sensors: int, time: Micros) -> "_Spells":
         return cls(np.full(sensors, time), np.zeros(sensors, np.int64), int(time))
 
-    def advance(self, times: Ints, news: Mask, limits: Ints, sensors: Ints) -> tuple[Ints, Ints]:
+    def advance(self, times: Ints, news: Mask, limits: Ints, grace: _Grace, sensors: Ints) -> tuple[Ints, Ints]:
         """Return each spell's length and the time of the news before it, both (frames, sensors).
 
         Only the given sensors are followed. The others have news often, and in the last frame.
         """
-        limits, earlier = limits[sensors], self.latest_news[sensors]
+        earlier = self.latest_news[sensors]
         frame = np.maximum.accumulate(np.where(news, np.arange(1, len(times) + 1)[:, None], 0), axis=0)
         had_news = frame > 0
         latest_news = np.where(had_news, times[frame - 1], earlier)
-        lapsed = times[:, None] - np.vstack([earlier, latest_news[:-1]]) > limits // 2
+        news_before = np.vstack([earlier, latest_news[:-1]])
+        lapsed = times[:, None] - news_before > grace.added(limits // 2, sensors, news_before)
         clock = np.cumsum(np.diff(times, prepend=self.time) * (2 * lapsed.sum(axis=1) <= len(self.length)))
         length = clock[:, None] - np.where(had_news, clock[frame - 1], -self.length[sensors])
         self.restart(times[-1])
         self.latest_news[sensors], self.length[sensors] = latest_news[-1], length[-1]
         return length, latest_news
+
+    def hear(self, sensors: Ints, times: Ints, now: Micros) -> None:
+        """Take news that came late."""
+        self.latest_news[sensors] = times
+        self.length[sensors] = np.minimum(self.length[sensors], now - times)
 
     def restart(self, time: Micros) -> None:
         self.latest_news.fill(time)
@@ -84,12 +116,18 @@ class SensorHealth:
     silences: _Spells
     repeats: _Spells
     subjects: dict[int, str] = field(default_factory=dict)
+    grace: _Grace = field(default_factory=lambda: _Grace.none(0))
+
+    def __post_init__(self) -> None:
+        if not len(self.grace.length):
+            self.grace = _Grace.none(len(self.conditions))
 
     @classmethod
-    def starting(cls, sensors: int, time: Micros) -> "SensorHealth":
+    def starting(cls, sensors: int, time: Micros, longest_delay: Micros = 0) -> "SensorHealth":
         changes, conditions = np.zeros(sensors, np.int64), np.zeros(sensors, np.int64)
         spells = _Spells.starting(sensors, time), _Spells.starting(sensors, time)
-        return cls(np.full(sensors, np.nan), np.zeros(sensors, dtype=bool), changes, conditions, *spells)
+        grace = _Grace(np.full(sensors, min(longest_delay, FIRST_UPLOAD)), np.full(sensors, time))
+        return cls(np.full(sensors, np.nan), np.zeros(sensors, dtype=bool), changes, conditions, *spells, grace=grace)
 
     def screen(
         self, readings: Readings, resting: Mask | None, patience: Patience, names: list[str], book: AnomalyBook
@@ -109,15 +147,15 @@ class SensorHealth:
         changed, self.last_values[sensors] = _changes(own, last_values)
         repeating = _held(~changed, present, repeating)
         self.repeating[sensors] = repeating[-1]
-        silence, heard = self.silences.advance(times, present, patience.silence, sensors)
-        silent = silence > patience.silence[sensors]
+        silence, heard = self.silences.advance(times, present, patience.silence, self.grace, sensors)
+        silent = silence > self.grace.added(patience.silence, sensors, heard)
         changes = self.changes_seen[sensors] + changed.cumsum(axis=0)
         self.changes_seen[sensors] = np.minimum(changes[-1], CHANGES_BEFORE_STICKING)
         excused = ~repeating | silent | (changes < CHANGES_BEFORE_STICKING)
         if resting is not None:
             excused |= resting[:, sensors]
-        repetition, moved = self.repeats.advance(times, excused, patience.repetition, sensors)
-        stuck = repetition > patience.repetition[sensors]
+        repetition, moved = self.repeats.advance(times, excused, patience.repetition, self.grace, sensors)
+        stuck = repetition > self.grace.added(patience.repetition, sensors, moved)
 
         conditions = silent * _SILENT + stuck * _STUCK
         for frame, place in np.argwhere(conditions != np.vstack([self.conditions[sensors], conditions[:-1]])).tolist():
@@ -134,6 +172,39 @@ class SensorHealth:
             values = values.copy()
             values[:, sensors] = np.where(stuck, np.nan, own)
         return Readings(times, values)
+
+    def screen_late(self, readings: Readings, resting: Mask | None, patience: Patience, now: Micros) -> Readings:
+        """The same for values that came after their frames. The next frame raises or clears what follows from them."""
+        times, values = readings.times[:, None], readings.values
+        # Values from before a sensor's latest only fill holes, and say nothing of its present state.
+        news = ~np.isnan(values) & ((times > self.silences.latest_news) | np.isnan(self.last_values))
+        sensors = np.flatnonzero(news.any(axis=0))
+        if not len(sensors):
+            return readings
+        news = news[:, sensors]
+        delays = now - readings.times[news.argmax(axis=0)]
+        if UPLOADS_AWAITED * delays.max() > 2 * self.grace.length[self.grace.until >= now].max(initial=0):
+            # What has held one logger back for longer than any before may be holding others too.
+            self.grace.grant(self.conditions == _HEALTHY, delays.max(), now)
+        self.grace.grant(sensors, delays, now)
+        latest = np.where(news, times, 0).max(axis=0)
+        self.silences.hear(sensors, latest, now)
+
+        changed, self.last_values[sensors] = _changes(
+            np.where(news, values[:, sensors], np.nan), self.last_values[sensors]
+        )
+        changes = self.changes_seen[sensors] + changed.cumsum(axis=0)
+        self.changes_seen[sensors] = np.minimum(changes[-1], CHANGES_BEFORE_STICKING)
+        excused = changed | (changes < CHANGES_BEFORE_STICKING)
+        if resting is not None:
+            excused |= resting[:, sensors]
+        first = np.where(self.repeating[sensors], self.repeats.latest_news[sensors], now - delays)
+        moved = np.maximum(np.maximum.accumulate(np.where(excused & news, times, 0)), first)
+        self.repeating[sensors] = moved[-1] < latest
+        self.repeats.latest_news[sensors], self.repeats.length[sensors] = moved[-1], now - moved[-1]
+        values = values.copy()
+        values[:, sensors] = np.where(news & (times - moved > patience.repetition[sensors]), np.nan, values[:, sensors])
+        return Readings(readings.times, values)
 
     def _lively(self, times: Ints, values: Floats, patience: Patience) -> Mask:
         """Mark the healthy sensors that change so often, and in the last frame, that their spells need no following."""
@@ -184,6 +255,8 @@ def _tolerated_spells(times: Ints, news: Mask, shortest: Micros) -> Ints:
             limits[sensor] = max(shortest, TIMES_USUAL_INTERVAL * np.median(np.diff(times[column])))
     spells, longest = _Spells.starting(len(limits), times[0]), np.zeros_like(limits)
     for frames in np.array_split(np.arange(len(times)), len(times) // 4096 + 1):
-        lengths, _ = spells.advance(times[frames], news[frames], limits, np.arange(len(limits)))
+        lengths, _ = spells.advance(
+            times[frames], news[frames], limits, _Grace.none(len(limits)), np.arange(len(limits))
+        )
         longest = np.maximum(longest, lengths.max(axis=0))
     return np.asarray(np.maximum(limits, TIMES_LONGEST_SPELL * longest))

@@ -6,7 +6,7 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from monitor.core.clock import Micros
-from monitor.core.commands import Command, PlannedWork
+from monitor.core.commands import Command, PlannedWork, Switch
 from monitor.core.detector import Monitored
 from monitor.core.errors import InputError
 from monitor.core.events import Event
@@ -91,7 +91,7 @@ class _RangePipeline(Pipeline):
     def decode(self, message: Message) -> Frames | Command | None:
         content = super().decode(message)
         if not isinstance(content, Frames):
-            return content if isinstance(content, PlannedWork) or not self._messages_beyond else None
+            return content if isinstance(content, PlannedWork | Switch) or not self._messages_beyond else None
         inside = (self._since <= content.times) & (content.times < self._until)
         self._messages_beyond = self._messages_beyond + 1 if content.times[-1] >= self._until else 0
         return Frames(content.times[inside], content.values[inside], content.layout) if inside.any() else None

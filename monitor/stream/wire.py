@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, Micros, from_rfc3339, to_datetime, to_micros
-from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired
+from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
 from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.readings import Readings
@@ -68,7 +68,20 @@ class PlannedWorkMessage(msgspec.Struct, tag_field="command", tag="planned-work"
     note: Annotated[str, Meta(max_length=1000)] = ""
 
 
-CommandMessage: TypeAlias = AcknowledgeMessage | RepairedMessage | PlannedWorkMessage
+class ResumeMessage(msgspec.Struct, tag_field="command", tag="resume"):
+    """End the planned work that is under way, and call off any that is announced."""
+
+
+class SwitchMessage(msgspec.Struct, tag_field="command", tag="switch", omit_defaults=True):
+    """An element is opened or closed on purpose: from `start` or now, and until `until` or further notice."""
+
+    element: Annotated[str, Meta(max_length=1000)]
+    closed: bool
+    start: Time | None = None
+    until: Time | None = None
+
+
+CommandMessage: TypeAlias = AcknowledgeMessage | RepairedMessage | PlannedWorkMessage | ResumeMessage | SwitchMessage
 
 _READINGS = msgspec.json.Decoder(ReadingMessage)
 _COMMANDS = msgspec.json.Decoder(CommandMessage)
@@ -123,6 +136,11 @@ def encode_command(command: Command) -> bytes:
             return msgspec.json.encode(RepairedMessage(subject))
         case PlannedWork(start, until, note):
             return msgspec.json.encode(PlannedWorkMessage(to_datetime(start), to_datetime(until), note))
+        case Resume():
+            return msgspec.json.encode(ResumeMessage())
+        case Switch(element, closed, start, until):
+            times = (None if time is None else to_datetime(time) for time in (start, until))
+            return msgspec.json.encode(SwitchMessage(element, closed, *times))
 
 
 class Decoder:
@@ -178,6 +196,11 @@ class Decoder:
                 return Repaired(message.subject)
             case PlannedWorkMessage():
                 return PlannedWork(self._micros(message.start), self._micros(message.until), message.note)
+            case ResumeMessage():
+                return Resume()
+            case SwitchMessage():
+                times = (None if time is None else self._micros(time) for time in (message.start, message.until))
+                return Switch(message.element, message.closed, *times)
 
     def _micros(self, moment: datetime) -> Micros:
         if moment.tzinfo is None:

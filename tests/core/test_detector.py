@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from monitor import InputError
 from monitor.core.clock import DAY, HOUR
-from monitor.core.commands import Acknowledge, PlannedWork, Repaired
+from monitor.core.commands import Acknowledge, PlannedWork, Repaired, Resume, Switch
 from monitor.core.detector import Detector
 from monitor.core.events import Candidate, Event, Finding, Kind, rank_candidates
 from monitor.core.health import Patience
@@ -106,6 +106,106 @@ def test_planned_work_hides_its_period_and_no_more():
     assert story(detector.update(readings[50:])) == [("leak.raised", "p1", 70), ("leak.cleared", "p1", 80)]
     with pytest.raises(InputError, match="within 31 days"):
         PlannedWork(0, 40 * DAY)
+
+
+@pytest.mark.parametrize("ending", [Resume(), PlannedWork(20 * HOUR + 123_000, 20 * HOUR + 1_123_000)])
+def test_planned_work_can_be_ended(ending):
+    detector, readings = LowPressure(), hourly(100, low=slice(30, None))
+    detector.obey(PlannedWork(20 * HOUR + 123_456, 30 * DAY))
+    assert detector.update(readings[:50]) == []
+    detector.obey(ending)
+    assert story(detector.update(readings[50:])) == [("leak.raised", "p1", 50)]
+    with pytest.raises(InputError, match="no planned work"):
+        detector.obey(Resume())
+
+
+class Switchable(LowPressure):
+    def __init__(self):
+        super().__init__()
+        self.closed, self.states = {"v1": True, "v2": False}, []
+
+    def _check_switch(self, element):
+        if element not in self.closed:
+            raise InputError(f"no {element}")
+
+    def _switch(self, element, closed, time):
+        earlier, self.closed[element] = self.closed[element], closed
+        return earlier
+
+    def _observe(self, readings):
+        self.states += [tuple(self.closed.values())] * len(readings)
+
+
+@pytest.mark.parametrize("frames", [1, 7, 50])
+def test_switchings_fall_between_the_right_frames_and_return_to_the_earlier_state(frames):
+    detector = Switchable()
+    detector.obey(Switch("v1", False, 10 * HOUR, 20 * HOUR))
+    detector.obey(Switch("v1", False, 15 * HOUR, 30 * HOUR - 1))
+    detector.obey(Switch("v2", False, until=5 * HOUR))
+    detector.obey(Switch("v2", True, 40 * HOUR))
+    for part in hourly(50).batches(frames):
+        detector.update(part)
+        detector.restore(detector.snapshot())
+    assert detector.states == [(not 10 <= hour < 30, hour >= 40) for hour in range(50)]
+
+
+def test_a_switching_is_checked_at_once_and_outlasts_its_model():
+    with pytest.raises(InputError, match="nothing to switch"):
+        LowPressure().obey(Switch("v1", False))
+    old, new = Switchable(), Switchable()
+    with pytest.raises(InputError, match="no v9"):
+        old.obey(Switch("v9", False, DAY))
+    old.update(hourly(10))
+    old.obey(Switch("v1", False, until=12 * HOUR))
+    new.succeed(old.snapshot())
+    new.update(hourly(14))
+    assert [state[0] for state in new.states] == [False, False, True, True]
+
+
+class Backfilled(LowPressure):
+    backfill_span = 3 * DAY
+
+    def __init__(self):
+        super().__init__()
+        self.late = []
+
+    def _backfill(self, readings):
+        self.late.append(readings)
+
+
+def with_daily_uploads(detector, readings, loggers):
+    """`loggers` gives the hour of the day at which each column uploads."""
+    events, live = [], Readings(readings.times, readings.values.copy())
+    live.values[:, list(loggers)] = np.nan
+    for hour in range(len(readings)):
+        events += detector.update(live[hour : hour + 1])
+        for column in (column for column, due in loggers.items() if hour % 24 == due):
+            day = readings[max(0, hour - 23) : hour + 1]
+            events += detector.backfill(Readings(day.times, np.where(np.arange(4) == column, day.values, np.nan)))
+    return events
+
+
+def test_late_values_come_in_inside_units_without_the_too_old_and_those_of_planned_work():
+    detector, readings = Backfilled(), hourly(100)
+    detector.obey(PlannedWork(50 * HOUR, 60 * HOUR))
+    detector.update(readings[:90])
+    detector.backfill(readings)
+    (late,) = detector.late
+    assert (late.times // HOUR).tolist() == [*range(17, 50), *range(60, 90)]
+    assert late.values == pytest.approx(readings.values[late.times // HOUR] / 100)
+
+
+def test_loggers_that_upload_daily_are_faulty_only_when_they_fail():
+    readings, loggers = hourly(), {1: 3, 2: 11, 3: 22}
+    assert with_daily_uploads(Backfilled(), readings, loggers) == []
+    readings.values[100:, 0] = readings.values[200:, 1] = np.nan
+    readings.values[300:, 2] = 3000
+    events = with_daily_uploads(detector := Backfilled(), readings, loggers)
+    raised = [event for event in events if event.label == "sensor_fault.raised"]
+    faults = [(event.finding.candidates[0].element, event.finding.evidence["fault"]) for event in raised]
+    assert faults == [("a", "silent"), ("b", "silent"), ("c", "stuck")]
+    assert raised[0].time == 112 * HOUR
+    assert np.isnan([late.values[:, 2] for late in detector.late[-3:]]).all()
 
 
 def test_a_new_model_clears_what_the_old_one_left_open():
