@@ -12,8 +12,8 @@ from monitor.core.clock import DAY, MINUTE, SECOND, Micros
 from monitor.core.errors import InputError
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.power import flow
-from monitor.power.grid import Grid
+from monitor.power.physics import flow
+from monitor.power.physics.grid import Grid
 from simulators.plant import Plant, Stretch
 from simulators.power_dynamics import Ambient, Circuit, Machines, Motion, Swing
 from simulators.scenario import Fault, FaultKind, Scenario

@@ -13,7 +13,7 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from monitor.core.arrays import Floats, Ints
-from monitor.power.grid import Complexes, Grid
+from monitor.power.physics.grid import Complexes, Grid
 
 SYNCHRONOUS_SPEED = 2 * np.pi * 60  # rad/s
 DAMPING = 0.7  # 1/s: a swing of 1 Hz has a damping ratio of 11 %

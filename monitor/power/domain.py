@@ -9,11 +9,12 @@ from monitor.core.assets import Assets, Link, Node
 from monitor.core.domain import Domain, Placement
 from monitor.core.readings import Readings
 from monitor.core.sensors import Catalogue, Sensor, SensorKind, Site
-from monitor.power import fitting, placement
-from monitor.power.detector import PowerDetector
-from monitor.power.fitting import Parameters
-from monitor.power.grid import Grid
-from monitor.power.reading import read_grid
+from monitor.power.detection import fitting
+from monitor.power.detection.detector import PowerDetector
+from monitor.power.detection.fitting import Parameters
+from monitor.power.formats.reading import read_grid
+from monitor.power.physics.grid import Grid
+from monitor.power.placement import choosing
 from monitor.power.report import report
 
 
@@ -69,7 +70,7 @@ class PowerDomain(Domain[Grid, Parameters]):
         return PowerDetector(network, site, parameters)
 
     def place(self, network: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
-        return placement.place(network, existing, count)
+        return choosing.place(network, existing, count)
 
 
 DOMAIN = PowerDomain()

@@ -6,11 +6,11 @@ import numpy as np
 
 from monitor.core.clock import SECOND
 from monitor.core.sensors import Site
-from monitor.power.fitting import Parameters
-from monitor.power.grid import Grid
-from monitor.power.operating_point import estimate
-from monitor.power.visibility import visibility
-from monitor.power.watch import LEAST_SAMPLES
+from monitor.power.detection.fitting import Parameters
+from monitor.power.detection.watch import LEAST_SAMPLES
+from monitor.power.physics.grid import Grid
+from monitor.power.physics.operating_point import estimate
+from monitor.power.placement.visibility import visibility
 
 
 def report(grid: Grid, site: Site, parameters: Parameters) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from monitor.core.errors import InputError
 from monitor.core.events import Event, Kind, Role, Stage
 from monitor.core.files.names import Names, fold, from_other_end
 from monitor.core.files.records import read_records
-from monitor.core.files.shelf import Shelf
+from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.text import existing_file
 from monitor.core.files.times import TimeColumn
 
@@ -69,7 +69,7 @@ def read_truth(path: Path, assets: Assets, timezone: str) -> list[KnownFault]:
         source = pd.DataFrame(listed)
     name, rows = read_records(source, "faults", _COLUMNS, MOST_FAULTS, optional=["end"])
     table = pd.DataFrame([cells for _, cells in rows], index=[row for row, _ in rows], columns=list(_COLUMNS))
-    column = TimeColumn(name, Shelf())
+    column = TimeColumn(name, SpillBuffer())
     column.add(pd.concat([table["start"], table["end"][table["end"] != ""]]))
     times = column.finish(timezone)[0]().tolist()
     ends = iter(times[len(table) :])

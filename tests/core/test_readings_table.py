@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from monitor import InputError
 from monitor.core.clock import HOUR, from_rfc3339, to_rfc3339
-from monitor.core.files import merging, shelf, tables
+from monitor.core.files import merging, spill, tables
 from monitor.core.files.readings_table import read_readings
 from monitor.core.readings import Readings
 from tests.core.sites import pressure_site
@@ -262,7 +262,7 @@ def test_a_file_that_is_not_what_its_name_says_is_refused(saved, name):
 
 def test_a_long_file_goes_through_the_disk_and_a_late_row_tells_day_from_month(saved, monkeypatch):
     monkeypatch.setattr(tables, "CHUNK_CELLS", 128)
-    monkeypatch.setattr(shelf.Shelf.__init__, "__defaults__", (0,))
+    monkeypatch.setattr(spill.SpillBuffer.__init__, "__defaults__", (0,))
     times = pd.date_range("2025-02-01", periods=13 * 24, freq="h")
     frame = pd.DataFrame({"time": times.strftime("%d/%m/%Y %H:%M"), "P1": np.arange(len(times)), "Süd": 1.5})
     readings = read(saved(frame.to_csv(index=False)))

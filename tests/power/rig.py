@@ -12,8 +12,8 @@ from monitor.core.clock import SECOND
 from monitor.core.readings import Readings
 from monitor.core.sensors import SensorKind, Site
 from monitor.core.units import make_sensor
-from monitor.power import flow
 from monitor.power.domain import DOMAIN
+from monitor.power.physics import flow
 from simulators.scenario import Fault, Scenario
 from simulators.simulation import Simulation
 

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.core.covariance import RollingCovariance, completed
-from monitor.power import flow
-from monitor.power.angles import relative
-from monitor.power.operating_point import estimate
-from monitor.power.response import MACHINE_REACTANCE, Response
+from monitor.power.physics import flow
+from monitor.power.physics.angles import relative
+from monitor.power.physics.operating_point import estimate
+from monitor.power.physics.response import MACHINE_REACTANCE, Response
 from simulators.power_dynamics import Circuit, Machines
 from tests.power import rig
 

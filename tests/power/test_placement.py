@@ -8,7 +8,7 @@ import pytest
 from monitor import InputError
 from monitor.core.readings import Readings
 from monitor.power.domain import DOMAIN
-from monitor.power.visibility import visibility
+from monitor.power.placement.visibility import visibility
 from simulators.scenario import FaultKind
 from tests.power import rig
 

@@ -7,8 +7,8 @@ import pytest
 
 from monitor import InputError
 from monitor.core.clock import HOUR, SECOND
-from monitor.power import flow
-from monitor.power.angles import relative, wrap
+from monitor.power.physics import flow
+from monitor.power.physics.angles import relative, wrap
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation
 from tests.power.rig import at, fault, fitted, grid, simulate

@@ -13,8 +13,8 @@ import pytest
 import monitor
 from monitor import InputError
 from monitor.core.packing import pack
-from monitor.power.flow import injections
-from monitor.power.reading import read_grid
+from monitor.power.formats.reading import read_grid
+from monitor.power.physics.flow import injections
 from simulators.simulation import readings_frame
 from tests.power import rig
 

@@ -8,7 +8,7 @@ import numpy as np
 from monitor.core.arrays import Ints
 from monitor.core.clock import to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.files.shelf import Shelf, Shelved
+from monitor.core.files.spill import SpillBuffer, Spilled
 from monitor.core.readings import Readings
 
 ENTRY = np.dtype([("time", np.int64), ("sensor", np.int32), ("value", np.float64)])
@@ -25,13 +25,13 @@ def merged(blocks: Callable[[], Iterator[Entries]], names: Sequence[str], table:
     sample = np.sort(np.concatenate([block["time"][::SAMPLE_EVERY].copy() for block in blocks()]))
     per_span = max(1, SPAN_ENTRIES // SAMPLE_EVERY)
     edges = np.unique(sample[per_span::per_span])
-    shelf = Shelf()
-    spans: list[list[Shelved]] = [[] for _ in range(len(edges) + 1)]
+    spill = SpillBuffer()
+    spans: list[list[Spilled]] = [[] for _ in range(len(edges) + 1)]
     for block in blocks():
         ordered = block[np.argsort(block["time"], kind="stable")]
         for span, piece in zip(spans, np.split(ordered, ordered["time"].searchsorted(edges)), strict=True):
             if len(piece):
-                span.append(shelf.put(piece))
+                span.append(spill.put(piece))
 
     conflicts: dict[str, None] = {}
     for span in filter(None, spans):

@@ -9,13 +9,13 @@ import pandas as pd
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.errors import InputError
 from monitor.core.files.columns import ColumnFinder, Columns, LongColumns
-from monitor.core.files.furniture import Furniture
 from monitor.core.files.merging import ENTRY, Entries
-from monitor.core.files.moments import Moments
+from monitor.core.files.non_data_rows import NonDataRows
 from monitor.core.files.numbers import parse_numbers
-from monitor.core.files.shelf import Shelf, Shelved
+from monitor.core.files.spill import SpillBuffer, Spilled
 from monitor.core.files.tables import Table, check_rows, distinct_texts, matching
 from monitor.core.files.times import TimeColumn
+from monitor.core.files.timestamp_columns import TimestampColumns
 
 MOST_FAULTS = 1000
 
@@ -32,34 +32,34 @@ _UNUSED = {_STRANGER: np.nan, _NAMELESS: 1.0}
 class Block(NamedTuple):
     """Some rows. A wide table's values have a column for each of its sensors, and a long table's have one."""
 
-    times: Shelved
-    values: Shelved
-    row_sensors: Shelved
+    times: Spilled
+    values: Spilled
+    row_sensors: Spilled
 
 
 class ParsedTable:
-    def __init__(self, table: Table, layout: Columns, finder: ColumnFinder, timezone: str, shelf: Shelf) -> None:
+    def __init__(self, table: Table, layout: Columns, finder: ColumnFinder, timezone: str, spill: SpillBuffer) -> None:
         self._table, self._layout, self._finder = table, layout, finder
         self._numeric = [column.position for column in layout.values]
         self._wide = [column.sensor for column in layout.values if column.sensor is not None]
         self._decimal = table.decimal(self._numeric)
-        self._moments, self._furniture = Moments(table, layout), Furniture(table, layout.values)
+        self._timestamps, self._non_data = TimestampColumns(table, layout), NonDataRows(table, layout.values)
         self._faults: list[str] = []
         self._begun = False
         self.sensors = set(self._wide)
         self.strangers: set[str] = set()
         self.has_whole_frames = len(self._wide) == len(self.sensors) == finder.count
 
-        time_column, values, row_sensors, rows = TimeColumn(table.name, shelf), [], [], 0
+        time_column, values, row_sensors, rows = TimeColumn(table.name, spill), [], [], 0
         for chunk in table.chunks(set(self._numeric)):
             check_rows(rows := rows + len(chunk), table.name)
             moments, sensors, block = self._parse(chunk)
             if len(self._faults) >= MOST_FAULTS:
                 break
             if len(moments):
-                time_column.add(moments, self._moments.heading)
-                values.append(shelf.put(block))
-                row_sensors.append(shelf.put(sensors))
+                time_column.add(moments, self._timestamps.heading)
+                values.append(spill.put(block))
+                row_sensors.append(spill.put(sensors))
                 self.sensors.update(pd.unique(sensors).tolist())
         if self._faults:
             raise InputError(f"{table.name} has cells that can't be read", self._faults)
@@ -75,20 +75,20 @@ class ParsedTable:
             yield entries.ravel()
 
     def _parse(self, chunk: pd.DataFrame) -> tuple["pd.Series", Ints, Floats]:
-        moments = self._moments.of(chunk)
+        moments = self._timestamps.of(chunk)
         timed = matching(moments, _LOOKS_TIMED) if moments.dtype.kind == "O" else moments.notna().to_numpy(bool)
         if not timed.all():
             leading = 0 if self._begun else int(np.append(timed, True).argmax())
             labels = moments[~timed].astype(str)
-            self._moments.heading += "".join(f" {label}" for label in labels[:leading])
-            kept = ~chunk.index.isin(self._furniture.among(chunk[~timed], labels, self._moments.title, leading))
+            self._timestamps.heading += "".join(f" {label}" for label in labels[:leading])
+            kept = ~chunk.index.isin(self._non_data.among(chunk[~timed], labels, self._timestamps.title, leading))
             chunk, moments, timed = chunk[kept], moments[kept], timed[kept]
         self._begun |= bool(timed.any())
-        self._moments.require_shared(chunk, timed)
+        self._timestamps.require_shared(chunk, timed)
         if self._layout.long:
             sensors, factors = self._long_rows(chunk, self._layout.long, timed)
         else:
-            units = zip(self._wide, self._furniture.units, strict=True)
+            units = zip(self._wide, self._non_data.units, strict=True)
             sensors, factors = np.empty(0, np.int64), np.array([[self._finder.factor(*pair) for pair in units]])
         values = self._values(chunk, self._with_quality(chunk, factors))
         # Empty rows and remarks have neither a time nor a value. A value without a time is reported with the times.
@@ -133,7 +133,7 @@ class ParsedTable:
         unit_codes, units = (0, pd.Series([""])) if long.unit is None else distinct_texts(chunk[long.unit])
         pair_of, pairs = pd.factorize(sensors * len(units) + unit_codes)
         factors = [
-            self._finder.factor(sensor, units[unit] or self._furniture.units[0]) if sensor >= 0 else _UNUSED[sensor]
+            self._finder.factor(sensor, units[unit] or self._non_data.units[0]) if sensor >= 0 else _UNUSED[sensor]
             for sensor, unit in (divmod(int(pair), len(units)) for pair in pairs)
         ]
         return sensors, np.array(factors, np.float64)[pair_of, None]

@@ -13,8 +13,8 @@ from monitor.core.files.columns import READINGS_SCORE, ColumnFinder
 from monitor.core.files.merging import merged
 from monitor.core.files.names import Names
 from monitor.core.files.parsed_table import ParsedTable
-from monitor.core.files.shelf import Shelf
 from monitor.core.files.sizes import check_units
+from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.tables import TableSource, open_tables
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
@@ -52,8 +52,8 @@ class ReadingsTable:
             self._require(found, [table.header[other].strip() for table, layout in pairs for other in layout.others])
 
         in_memory = all(isinstance(each, pd.DataFrame) for each in sources)
-        shelf = Shelf(math.inf) if in_memory else Shelf()
-        parts = [ParsedTable(*pair, finder, site.timezone, shelf) for pair in zip(tables, layouts, strict=True)]
+        spill = SpillBuffer(math.inf) if in_memory else SpillBuffer()
+        parts = [ParsedTable(*pair, finder, site.timezone, spill) for pair in zip(tables, layouts, strict=True)]
         # A long table has no row for a sensor that was down. That is a fault only if it may be under another name.
         if strangers := sorted({name for part in parts for name in part.strangers}):
             self._require({sensor for part in parts for sensor in part.sensors}, strangers)
@@ -61,7 +61,7 @@ class ReadingsTable:
         if not self._batches and not in_memory:
             raise InputError(f"{self._name} has a header, but no readings of {site.name}'s sensors")
         if self._batches and not (all(part.has_whole_frames for part in parts) and self._rising()):
-            self._merge(parts, shelf)
+            self._merge(parts, spill)
         if site.usual_sizes and self._batches:
             check_units(next(iter(self)), site, self._name)
         self.frames = sum(len(times()) for times, _ in self._batches)
@@ -71,14 +71,14 @@ class ReadingsTable:
 
     def _rising(self) -> bool:
         latest = np.iinfo(np.int64).min
-        for shelved, _ in self._batches:
-            times = shelved()
+        for spilled, _ in self._batches:
+            times = spilled()
             if times[0] <= latest or (times[1:] <= times[:-1]).any():
                 return False
             latest = times[-1]
         return True
 
-    def _merge(self, parts: list[ParsedTable], shelf: Shelf) -> None:
+    def _merge(self, parts: list[ParsedTable], spill: SpillBuffer) -> None:
         self._batches, cells = [], 0
         for batch in merged(lambda: chain.from_iterable(p.entries() for p in parts), self._site.names(), self._name):
             if (cells := cells + batch.values.size) > MOST_MERGED_CELLS:
@@ -86,7 +86,7 @@ class ReadingsTable:
                     f"{self._name} would make more than {MOST_MERGED_CELLS:,} cells with a row for each time; "
                     "round the sensors' times to a common step, or give the readings in parts"
                 )
-            self._batches.append((shelf.put(batch.times), shelf.put(batch.values)))
+            self._batches.append((spill.put(batch.times), spill.put(batch.values)))
 
     def _require(self, found: Collection[int | None], strangers: list[str]) -> None:
         others = Names(strangers)

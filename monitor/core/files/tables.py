@@ -34,7 +34,7 @@ LARGEST_WORKBOOK = 128 << 20
 MOST_ROWS = 1_000_000_000
 CHUNK_CELLS = 1 << 20
 SAMPLE_CELLS = 20_000
-FURNITURE_ROWS = 5
+NON_DATA_ROWS = 5
 """The rows under a header that may hold units and descriptions."""
 
 _SEPARATORS = ",;\t| "
@@ -157,7 +157,7 @@ class _TextTable:
         # Spare columns catch rows that are longer than the header, which would otherwise shift or be cut silently.
         width = max(map(len, [self.header, *self._sample])) + 1
         # Told which words stand for missing values, the parser reads the numbers around them many times faster.
-        cells = {row[at] for row in self._sample[FURNITURE_ROWS:] for at in numeric if at < len(row)} - {*self.header}
+        cells = {row[at] for row in self._sample[NON_DATA_ROWS:] for at in numeric if at < len(row)} - {*self.header}
         words = ["", *(cell for cell in cells if not any(map(str.isdigit, cell)) and not is_unit(cell))]
         missing: dict[Any, list[str]] = {column: words if column in numeric else [""] for column in range(width)}
         with _reading(self.name), _ShortLines(self._stream(), self._encoding, "replace") as text:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from monitor.core.arrays import Ints
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND, Micros
 from monitor.core.errors import InputError
-from monitor.core.files.shelf import Shelf, Shelved
+from monitor.core.files.spill import SpillBuffer, Spilled
 from monitor.core.files.tables import distinct_texts
 from monitor.core.files.wall_clock import NO_TIME, WallClock, micros
 
@@ -44,14 +44,14 @@ _Parser = Callable[["pd.Series"], Ints]
 @dataclass
 class _Spelling:
     parse: _Parser
-    chunks: list[Shelved] = field(default_factory=list)
+    chunks: list[Spilled] = field(default_factory=list)
 
 
 class TimeColumn:
     """Reads chunk after chunk under every spelling that fits so far, since a late row may tell day from month."""
 
-    def __init__(self, table: str, shelf: Shelf) -> None:
-        self._table, self._shelf = table, shelf
+    def __init__(self, table: str, spill: SpillBuffer) -> None:
+        self._table, self._spill = table, spill
         self._spellings: list[_Spelling] = []
         self._example = ""
         self._zoned = True
@@ -78,9 +78,9 @@ class TimeColumn:
             )
         self._spellings = [spelling for spelling, _ in fitting]
         for spelling, times in fitting:
-            spelling.chunks.append(self._shelf.put(times))
+            spelling.chunks.append(self._spill.put(times))
 
-    def finish(self, timezone: str, series: Sequence[Shelved] | None = None) -> list[Shelved]:
+    def finish(self, timezone: str, series: Sequence[Spilled] | None = None) -> list[Spilled]:
         """Return each chunk in µs since 1970 UTC. `series` tells the rows of different sensors apart."""
         chunks, *others = [spelling.chunks for spelling in self._spellings] or [[]]
         if any((one() != another()).any() for other in others for one, another in zip(chunks, other, strict=True)):
@@ -90,9 +90,9 @@ class TimeColumn:
         if self._zoned or (timezone == "UTC" and not self._offset):
             return chunks
         if self._offset is not None:
-            return [self._shelf.put(wall() - self._offset) for wall in chunks]
+            return [self._spill.put(wall() - self._offset) for wall in chunks]
         clock = WallClock(self._table, timezone, forwards=sum(np.sign(np.diff(wall())).sum() for wall in chunks) >= 0)
-        return [self._shelf.put(clock.read(wall(), series[n]() if series else None)) for n, wall in enumerate(chunks)]
+        return [self._spill.put(clock.read(wall(), series[n]() if series else None)) for n, wall in enumerate(chunks)]
 
     def _parsers(self, cells: "pd.Series", heading: str) -> list[_Parser]:
         if cells.dtype.kind == "M":

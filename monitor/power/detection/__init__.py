@@ -1,0 +1,1 @@
+"""Following the stream: finding changes, asking for their diagnosis, and telling of it."""

@@ -1,0 +1,146 @@
+"""What is learned from a history: the noise, the usual level of the angles, and how far that level wanders."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from monitor.core.arrays import Floats, Ints, Mask
+from monitor.core.clock import SECOND, Micros
+from monitor.core.covariance import RollingCovariance
+from monitor.core.errors import InputError
+from monitor.core.health import Patience
+from monitor.core.readings import Readings
+from monitor.core.sensors import Site
+from monitor.power.diagnosis.levels import level_of
+from monitor.power.physics import flow
+from monitor.power.physics.ambient import Ambient, LoadShape
+from monitor.power.physics.angles import TURN, relative
+from monitor.power.physics.grid import Grid
+from monitor.power.physics.operating_point import SCALE_SPREAD, case_uncertainty, scaling_injections
+from monitor.power.physics.response import Response
+
+GAP = 3.5  # usual intervals
+OTHER_RATE = 1.5  # times the interval that was learned, either way: increments must then be learned afresh
+LEVEL_SPAN = 3 * SECOND  # over which a level is the mean: a few periods of the swings between areas
+LEVEL_FRAMES = 32
+LEVEL_LAG = 10 * SECOND  # between the levels that are compared, about
+STEP_MEMORY, STEP_MEMORY_PER_CHANNEL = 3000, 10  # samples
+LEVEL_MEMORY = 600  # samples
+SILENCE, REPETITION = SECOND, SECOND  # the least for which a PMU must say nothing, or the same, to be called faulty
+MOST_CHANNELS = 4000  # each covariance then takes 128 MB
+
+
+@dataclass
+class Learned:
+    """What goes on being learned from the stream."""
+
+    interval: Micros
+    """The usual time between frames, or 0 if none is known."""
+    steps: Ambient
+    levels: Ambient
+    baseline: Floats
+    """The latest level, NaN where it is not known."""
+    swings: Floats
+    """(frames, channels) about the baseline, in the window that gave it."""
+    moving: Mask
+    """The channels that have ever been other than zero, which a reference angle never is."""
+
+    def follow_rate(self, interval: Micros) -> None:
+        if not self.interval / OTHER_RATE < interval < self.interval * OTHER_RATE:
+            self.interval = interval
+            self.steps = Ambient(RollingCovariance.empty(len(self.baseline), self.steps.rolling.memory))
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    patience: Patience
+    shape: LoadShape
+    learned: Learned
+
+
+def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
+    buses, channels = grid.bus_indices([sensor.element for sensor in site.sensors]), len(site.sensors)
+    if channels > MOST_CHANNELS:
+        raise InputError(f"{channels} angles are more than the limit of {MOST_CHANNELS}; list fewer in a sensor table")
+    islands = grid.islands()[buses]
+    if np.bincount(islands + 1)[1:].max(initial=0) < 2:
+        raise InputError("an angle means nothing alone: at least two sensors must be on the same energised island")
+    _check_units(site, history)
+    shape = _load_shape(grid, buses)
+    steps = Ambient(RollingCovariance.empty(channels, max(STEP_MEMORY, STEP_MEMORY_PER_CHANNEL * channels)))
+    learned = Learned(
+        0,
+        steps,
+        Ambient(RollingCovariance.empty(channels, LEVEL_MEMORY)),
+        np.full(channels, np.nan),
+        np.empty((0, channels)),
+        np.zeros(channels, dtype=bool),
+    )
+    heard = heard_in(history, learned.moving)
+    times, angles = heard.times, heard.values
+    if len(times):
+        level = level_of(angles[level_frames(times, 0)], islands, np.angle(grid.voltage[buses]))
+        learned.baseline, learned.swings = level.angles, level.deviations
+    if len(times) > 1:
+        learned.interval = int(np.median(np.diff(times)))
+        following = 1 + np.flatnonzero(np.diff(times) <= GAP * learned.interval)
+        following = following[evenly(0, len(following), int(steps.rolling.memory))]
+        steps.learn_robustly(relative(angles[following] - angles[following - 1], islands), shape, islands)
+        lag = max(1, min(LEVEL_LAG // learned.interval, len(times) // 4))
+        later = evenly(lag, len(times), min(LEVEL_MEMORY, max(16, 16 * len(times) // lag)))
+        learned.levels.learn_robustly(relative(angles[later] - angles[later - lag], islands), shape, islands)
+    return Parameters(Patience.learn(history, SILENCE, REPETITION), shape, learned)
+
+
+def heard_in(readings: Readings, moving: Mask) -> Readings:
+    """Blank the exact zeros that concentrators send for a lost phasor, and drop the frames that hold nothing.
+
+    A channel that has always been zero may be the reference. `moving` is kept up to date with those that are not.
+    """
+    lost = readings.values == 0
+    if not moving.all():
+        moved = moving | np.logical_or.accumulate(np.abs(readings.values) > 0, axis=0)
+        moving |= moved.any(axis=0)
+        lost &= moved
+    if lost.any():
+        readings = Readings(readings.times, np.where(lost, np.nan, readings.values))
+    if np.isnan(readings.values[:, 0].sum()):
+        readings = readings[np.flatnonzero(~np.isnan(readings.values).all(axis=1))]
+    return readings
+
+
+def evenly(start: int, stop: int, most: int) -> Ints:
+    """Return at most so many indices, evenly spread, and ending with the last."""
+    return np.arange(stop - 1, start - 1, -max(1, -((start - stop) // most)))[::-1]
+
+
+def level_frames(times: Ints, start: int) -> Ints:
+    return evenly(max(start, int(times.searchsorted(times[-1] - LEVEL_SPAN, "right"))), len(times), LEVEL_FRAMES)
+
+
+def _load_shape(grid: Grid, buses: Ints) -> LoadShape:
+    response = Response(grid, buses, settled=True)
+    variances, vectors = np.linalg.eigh(case_uncertainty(response) - 1 / len(buses))
+    scalings = [SCALE_SPREAD * response.sensitivity @ scaling_injections(grid)]
+    for scale in (1 - SCALE_SPREAD, 1 + SCALE_SPREAD):
+        if scaled := flow.solve(replace(grid, load=scale * grid.load, generation=scale * grid.generation)):
+            moved = np.angle(scaled.voltage / grid.voltage)[buses]
+            scalings.append(np.nan_to_num(relative(moved, response.islands[buses])))
+    return LoadShape(np.maximum(variances, 0), vectors, np.array(scalings) / np.sqrt(len(scalings)))
+
+
+def _check_units(site: Site, history: Readings) -> None:
+    """Angles that wrap show their unit by where they do so."""
+    faults = []
+    for sensor, column in zip(site.sensors, history.values.T, strict=True):
+        values = column[~np.isnan(column)] / sensor.scale
+        leaps = np.abs(np.diff(values))
+        if not len(leaps):
+            continue
+        in_degrees, span = sensor.scale < 0.1, float(np.ptp(values))
+        if in_degrees and span <= TURN * 1.001 and leaps.max() > 0.9 * TURN:
+            faults.append(f"{sensor.name} is in {sensor.unit}, but wraps every 6.28: it looks like rad")
+        elif not in_degrees and span <= 360.1 and leaps.max() > 0.9 * 360:
+            faults.append(f"{sensor.name} is in {sensor.unit}, but wraps every 360: it looks like deg")
+    if faults:
+        raise InputError("the history is not in the units of the sensor table", faults)

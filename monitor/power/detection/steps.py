@@ -1,0 +1,94 @@
+"""The step test: from a frame that jumps to a decision about it."""
+
+import numpy as np
+
+from monitor.core.clock import SECOND, Micros
+from monitor.power.detection.frame_buffer import LONGEST_EPISODE
+from monitor.power.detection.jumps import JumpFrames
+from monitor.power.detection.watch import SHORT_WINDOW, Jump, Watch
+from monitor.power.diagnosis.classifier import Classifier
+from monitor.power.diagnosis.likelihood import Cause
+from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
+
+LONGEST_FAULT = 0.3 * SECOND  # until backup protection clears it
+SHORTEST_WAIT = 5  # frames, which it takes to tell a swing from a second jump at a low frame rate
+CERTAINTY = 0.7  # the probability at which a jump is called an outage, a disturbance or a clock's fault
+PROMPT_CERTAINTY = 0.9  # ...and called so without waiting to see whether it was the start of a short circuit
+# A short circuit shakes the rotors, so a pair, or a line less certain than this, is left to the covariance test.
+CERTAINTY_AFTER_FAULT = 0.99
+WORTH_WAITING = 0.1  # the probability of an outage from which a doubtful jump is left to the covariance test
+NOTABLE = 10.0  # times the threshold's energy: a smaller jump that nothing explains is only noise with heavy tails
+
+
+def prepare(watch: Watch, jump: Jump) -> None:
+    if watch.metric:
+        before = JumpFrames(watch.memory.tape, jump.frame, watch.metric).before()
+        watch.prepare_classifier(watch.memory.ledger.closed, before, (False, True))
+
+
+def follow(watch: Watch, jump: Jump) -> None:
+    """Look at the episode again, now that it has one more frame, and end it if it can be decided."""
+    memory, buffer = watch.memory, watch.memory.tape
+    if watch.metric is None:
+        memory.jump = None
+        return
+    jumped, onset = JumpFrames(buffer, jump.frame, watch.metric), int(buffer.times[jump.frame])
+    frames = len(buffer) - jump.frame
+    overdue = (buffer.times[-1] - onset >= LONGEST_FAULT and frames >= SHORTEST_WAIT) or frames >= LONGEST_EPISODE
+    if not overdue and (not jumped.settled or jump.weighed_frames == jumped.jumping):
+        return
+
+    buffer.jumped = int(buffer.times[jump.frame + min(jumped.jumping, len(buffer) - jump.frame) - 1])
+
+    def classify(frames: int) -> Classifier | None:
+        return watch.classifier(memory.ledger.closed, jumped.before(), jumped.change(frames))
+
+    if (classifier := classify(jumped.jumping)) is None:
+        memory.jump = None
+        return
+    first_frames = jumped.first_jump_frames()
+    if jump.weighed_frames != first_frames:
+        first = classifier if first_frames == jumped.jumping else classify(first_frames)
+        jump.verdict, jump.weighed_frames = first.jump() if first else None, first_frames
+    if first_frames < jumped.jumping or jump.verdict is None:
+        _conclude(watch, classifier, classifier.jump(jump.verdict), jump.verdict, onset, jumped.ratio)
+    elif overdue or max(map(jump.verdict.probability, (Cause.SWITCHING, Cause.CLOCK))) >= PROMPT_CERTAINTY:
+        _conclude(watch, classifier, jump.verdict, None, onset, jumped.ratio)
+
+
+def _conclude(
+    watch: Watch, classifier: Classifier, verdict: Verdict, first: Verdict | None, onset: Micros, ratio: float
+) -> None:
+    """`first` is the verdict on the first jump, if there were two."""
+    memory, now = watch.memory, int(watch.memory.tape.times[-1])
+    memory.jump = None
+
+    def physical(each: Verdict) -> bool:
+        causes = [Cause.SWITCHING]
+        # The first swings after an event start quickly enough to pass for a small step of load.
+        if ratio > NOTABLE or not memory.aftermath:
+            causes += [*BUS_CAUSES, *[Cause.UNKNOWN] * (ratio > NOTABLE)]
+        return each.probability(*causes) >= CERTAINTY
+
+    fault = first if first is not None and physical(first) else None
+    evidence = {"test": "step", "step_deg": np.degrees(np.ptp(classifier.change.angles)), "after_fault": bool(fault)}
+    emitter = watch.emitter(classifier, now, onset, evidence)
+    if fault is None and verdict.probability(Cause.CLOCK) >= CERTAINTY:
+        for channel, jumped in watch.blame_clocks(emitter, classifier, verdict).items():
+            memory.learned.baseline[channel] += jumped
+        memory.window_start, memory.due = len(memory.tape), min(memory.due, now + SHORT_WINDOW)
+    elif fault or physical(verdict):
+        alone = memory.aftermath is None
+        post_event = watch.expect_level(onset, now)
+        post_event.comparable = alone
+        post_event.verdict, post_event.fault = verdict, fault
+        single = len(verdict.likeliest_switching()) == 1
+        if fault and not (single and verdict.certainty(classifier.grid) >= CERTAINTY_AFTER_FAULT):
+            emitter.disturbance(fault, Cause.FAULT)
+        elif verdict.probability(Cause.SWITCHING) >= CERTAINTY:
+            post_event.switched = emitter.switch(verdict)
+        else:
+            emitter.disturbance(verdict)
+    elif verdict.probability(Cause.SWITCHING) > WORTH_WAITING and not memory.aftermath:
+        watch.expect_level(onset, now).verdict = verdict
+    watch.refresh()

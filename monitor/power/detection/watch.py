@@ -1,0 +1,131 @@
+"""What the detector remembers, and what follows from that. Both tests work on it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from monitor.core.anomalies import AnomalyBook
+from monitor.core.arrays import Floats, Mask
+from monitor.core.clock import SECOND, Micros
+from monitor.core.sensors import Site
+from monitor.power.detection.fitting import LEVEL_SPAN, Learned
+from monitor.power.detection.frame_buffer import FrameBuffer
+from monitor.power.detection.ledger import EventEmitter, Ledger
+from monitor.power.diagnosis.classifier import Classifier, prepare
+from monitor.power.diagnosis.likelihood import Cause, Change
+from monitor.power.diagnosis.pre_event import PreEventCache
+from monitor.power.diagnosis.verdict import Verdict
+from monitor.power.physics.ambient import LoadShape, Metric
+from monitor.power.physics.angles import wrap
+from monitor.power.physics.grid import Grid
+
+WINDOW = 20 * SECOND
+SHORT_WINDOW = LEVEL_SPAN + SECOND // 2  # after a start or a gap, and while something is waiting to clear
+SWINGS_FADE = 2 * SECOND  # after an event, before the frames that make the next level
+LEAST_CLOCK_JUMP = np.radians(0.25)  # about half of the phase error that IEEE C37.118 allows a PMU
+LEAST_SAMPLES = 10  # that a covariance must have learned before its test starts
+
+
+@dataclass
+class Jump:
+    """A jump whose episode is under way."""
+
+    frame: int
+    verdict: Verdict | None = None
+    """On its first `weighed_frames`, while we wait to see whether a second jump follows."""
+    weighed_frames: int = 0
+
+
+@dataclass
+class PostEventWindow:
+    """The time from an event until the next level is known."""
+
+    onset: Micros
+    closed: Mask
+    """The topology that the baseline had."""
+    verdict: Verdict | None = None
+    fault: Verdict | None = None
+    """On the short circuit with which the event began."""
+    switched: tuple[int, ...] = ()
+    comparable: bool = True
+    """Whether one event alone lies between the baseline and the next level."""
+
+
+@dataclass
+class Memory:
+    learned: Learned
+    ledger: Ledger
+    tape: FrameBuffer
+    window_start: int = 0
+    """On the buffer."""
+    due: Micros = 0
+    """When the window closes."""
+    lesson: Micros = 0
+    """From when the increments' covariance learns again."""
+    jump: Jump | None = None
+    aftermath: PostEventWindow | None = None
+    level_ratio: float = 0.0
+
+
+class Watch:
+    def __init__(self, case: Grid, site: Site, shape: LoadShape, memory: Memory, book: AnomalyBook) -> None:
+        self.case, self.shape, self.memory, self.book = case, shape, memory, book
+        self.names = site.names()
+        self.buses = case.bus_indices([sensor.element for sensor in site.sensors])
+        self.case_angles = np.angle(case.voltage[self.buses])
+        self.pre_events = PreEventCache(case, self.buses)
+        self._closed = np.empty(0, dtype=bool)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Follow a change in the ledger or in what was learned."""
+        ledger, learned = self.memory.ledger, self.memory.learned
+        if not np.array_equal(self._closed, ledger.closed):
+            self._closed = ledger.closed.copy()
+            self.bus_islands = replace(self.case, closed=ledger.closed).islands()
+        self.islands = self.bus_islands[self.buses]
+        # The island of each channel that can be believed, and -1 for the others.
+        self.believed = self.islands.copy()
+        self.believed[list(ledger.clocks)] = -1
+        ready = learned.steps.rolling.weight >= LEAST_SAMPLES and not self.slow and self.believed.max() >= 0
+        self.metric = Metric(learned.steps.covariance(self.shape), self.believed) if ready else None
+
+    @property
+    def slow(self) -> bool:
+        """Whether each frame is a window by itself."""
+        return self.memory.learned.interval >= SHORT_WINDOW
+
+    def close_after(self, now: Micros, span: Micros) -> None:
+        self.memory.due = now + (0 if self.slow else span)
+
+    def expect_level(self, onset: Micros, now: Micros) -> PostEventWindow:
+        memory = self.memory
+        memory.aftermath = memory.aftermath or PostEventWindow(onset, memory.ledger.closed.copy())
+        memory.due = min(now + SWINGS_FADE + LEVEL_SPAN, memory.aftermath.onset + WINDOW)
+        return memory.aftermath
+
+    def classifier(self, closed: Mask, before: Floats, change: Change) -> Classifier | None:
+        return Classifier.of(self.pre_events, closed, self._believable(before), change)
+
+    def prepare_classifier(self, closed: Mask, before: Floats, regimes: tuple[bool, ...]) -> None:
+        prepare(self.pre_events, closed, self._believable(before), self.memory.tape.angles[-1], regimes)
+
+    def emitter(self, classifier: Classifier, now: Micros, onset: Micros, evidence: dict[str, Any]) -> EventEmitter:
+        return EventEmitter(self.memory.ledger, self.book, classifier.grid, now, onset, evidence)
+
+    def blame_clocks(self, emitter: EventEmitter, classifier: Classifier, verdict: Verdict) -> dict[int, float]:
+        """Raise a fault for each channel of the likeliest clock, and return how far each jumped."""
+        blamed, angles = (
+            np.isin(classifier.pre_event.channels, verdict.of(Cause.CLOCK)[0].elements),
+            classifier.change.angles,
+        )
+        jumps = wrap(angles - np.median(angles[~blamed] if not blamed.all() else angles))
+        blamed &= np.abs(jumps) >= LEAST_CLOCK_JUMP
+        faulty = dict(zip(classifier.pre_event.channels[blamed].tolist(), jumps[blamed].tolist(), strict=True))
+        for channel, jump in faulty.items():
+            emitter.clock(channel, self.names[channel], jump, verdict.probability(Cause.CLOCK))
+        return faulty
+
+    def _believable(self, angles: Floats) -> Floats:
+        return np.where(self.believed >= 0, angles, np.nan)

@@ -1,0 +1,1 @@
+"""Which event explains a change, and how surely."""

@@ -1,0 +1,73 @@
+"""The grid as it stood before a change. None of it depends on the change, so it can be worked out ahead."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from monitor.core.arrays import Floats, Ints, Mask
+from monitor.power.diagnosis.priors import Priors
+from monitor.power.physics import flow
+from monitor.power.physics.grid import Grid
+from monitor.power.physics.operating_point import OperatingPoint, estimate
+from monitor.power.physics.reach import Reach
+from monitor.power.physics.response import Response
+
+
+@dataclass(frozen=True, eq=False)
+class PreEventModel:
+    channels: Ints
+    buses: Ints
+    point: OperatingPoint
+    priors: Priors
+    _responses: dict[bool, Response] = field(default_factory=dict)
+    _reaches: dict[tuple[bool, bytes], Reach] = field(default_factory=dict)
+    _flow_spreads: dict[bytes, Floats] = field(default_factory=dict)
+
+    def response(self, settled: bool) -> Response:
+        if settled not in self._responses:
+            self._responses[settled] = Response(self.point.grid, self.buses, settled)
+        return self._responses[settled]
+
+    def reach(self, settled: bool, branches: Ints) -> Reach:
+        if (listed := branches.tobytes()) not in self._flow_spreads:
+            self._flow_spreads[listed] = self.point.flow_spread(branches)
+        if (settled, listed) not in self._reaches:
+            self._reaches[settled, listed] = Reach(self.response(settled), branches, self._flow_spreads[listed])
+        return self._reaches[settled, listed]
+
+    def drop_factors(self) -> None:
+        for response in (self.point.response, *self._responses.values()):
+            response.drop_factors()
+
+
+class PreEventCache:
+    """Builds the pre-event models of one grid, and keeps the latest for whoever asks the same again."""
+
+    def __init__(self, case: Grid, buses: Ints) -> None:
+        self.case, self.buses = case, buses
+        self.clear()
+
+    def clear(self) -> None:
+        self._latest: dict[tuple[bytes, ...], PreEventModel | None] = {}
+
+    def put_away(self) -> None:
+        """Leave nothing that only this thread can free."""
+        for pre_event in filter(None, self._latest.values()):
+            pre_event.drop_factors()
+
+    def pre_event(self, closed: Mask, before: Floats, heard: Ints, telling: Ints) -> PreEventModel | None:
+        """The `heard` channels saw the change, and the `telling` ones among them are used."""
+        if (key := tuple(each.tobytes() for each in (closed, before, heard, telling))) not in self._latest:
+            self._latest = {key: self._build(closed, before, heard, telling)}
+        return self._latest[key]
+
+    def _build(self, closed: Mask, before: Floats, heard: Ints, telling: Ints) -> PreEventModel | None:
+        grid, buses = replace(self.case, closed=closed.copy()), self.buses
+        if not np.array_equal(closed, self.case.closed):
+            grid = flow.solve(grid) or grid
+        vanished = np.isfinite(before)
+        vanished[heard] = False
+        priors = Priors.usual(grid, buses[heard], buses[vanished])
+        if not priors.usual_branches[grid.closed].any():
+            return None
+        return PreEventModel(telling, buses[telling], estimate(grid, buses[telling], before[telling]), priors)

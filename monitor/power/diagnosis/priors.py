@@ -1,0 +1,48 @@
+"""How likely each kind of event is, before the angles are seen."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from monitor.core.arrays import Floats, Ints, Mask
+from monitor.power.diagnosis.likelihood import Cause
+from monitor.power.physics.grid import Grid
+
+# The share of sudden changes that each kind of event causes.
+TRIP_SHARE, CLOSING_SHARE = 0.2, 0.2
+LOAD_SHARE, GENERATOR_SHARE, FAULT_SHARE = 0.2, 0.1, 0.1
+# A branch that cuts off only unwatched buses looks exactly like the loss of their load or generation.
+UNWATCHED_CUT_WEIGHT = 0.003
+DARKENED_WEIGHT = 30.0  # ...but is far likelier than that if the PMUs beyond it fall silent
+SPLIT_WEIGHT = 0.1  # grids are run so that one trip seldom parts them, and a parting shows by its slip anyway
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """The log probability of each event, before the angles are seen."""
+
+    branches: Floats
+    usual_branches: Floats
+    """Each branch's share of all switchings, which is also its chance to be the second of a pair."""
+    like_injection: Mask
+    """The branches whose trip these PMUs would see only as lost load or generation."""
+    splits: float = float(np.log(SPLIT_WEIGHT))
+    """Added for a switching that splits an island between its PMUs."""
+    injections: float = 0.0
+    """Added for steps of load or generation."""
+    faults: float = 0.0
+    known: dict[tuple[Cause, tuple[int, ...]], float] = field(default_factory=dict)
+    """The log of what is added to the probability of events for which there is earlier evidence."""
+
+    @classmethod
+    def usual(cls, grid: Grid, buses: Ints, vanished: Ints) -> "Priors":
+        """`buses` have PMUs that saw the change, and the PMUs of `vanished` fell silent with it."""
+        islands = grid.islands()
+        possible = np.isin(islands[grid.ends], islands[buses]).all(axis=1)
+        trips, closings = grid.closed & possible, ~grid.closed & possible
+        chance = TRIP_SHARE * trips / max(trips.sum(), 1) + CLOSING_SHARE * closings / max(closings.sum(), 1)
+        unwatched = grid.cuts_off_unwatched(buses)
+        darkened = unwatched & ~grid.cuts_off_unwatched(np.append(buses, vanished)) if len(vanished) else False
+        chance *= np.where(darkened, DARKENED_WEIGHT, np.where(unwatched, UNWATCHED_CUT_WEIGHT, 1))
+        with np.errstate(divide="ignore"):
+            return cls(np.log(chance), chance / max(chance.sum(), 1e-300), unwatched & np.logical_not(darkened))

@@ -1,0 +1,63 @@
+"""The outcome of weighing: each explanation with its probability."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from monitor.core.arrays import Floats
+from monitor.power.diagnosis.likelihood import Cause
+from monitor.power.physics.grid import Grid
+
+FURTHER_BRANCH = 0.9
+BUS_CAUSES = (Cause.LOAD, Cause.GENERATOR, Cause.FAULT)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: Cause
+    elements: tuple[int, ...]
+    probability: float
+    active: float = 0.0
+    reactive: float = 0.0
+    """The power put in at a bus, in pu."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    explanations: tuple[Explanation, ...]
+    """Best first."""
+
+    def probability(self, *causes: Cause) -> float:
+        return sum(each.probability for each in self.of(*causes))
+
+    def of(self, *causes: Cause) -> list[Explanation]:
+        return [each for each in self.explanations if each.cause in causes]
+
+    def buses(self, count: int) -> Floats:
+        """Return the probability that the event was at each bus."""
+        probabilities = np.zeros(count)
+        for each in self.of(*BUS_CAUSES):
+            probabilities[each.elements[0]] += each.probability
+        return probabilities
+
+    def likeliest_switching(self) -> tuple[int, ...]:
+        """Return the likeliest set of branches; of those that are as likely, the first."""
+        switchings = self.of(Cause.SWITCHING)
+        sizes, chances = np.array([(len(each.elements), each.probability) for each in switchings]).reshape(-1, 2).T
+        # A further branch can soak up any small misfit, so it is named only when there is little doubt of one.
+        most = max(
+            (size for size in sizes if chances[sizes >= size].sum() >= FURTHER_BRANCH * chances.sum()), default=0
+        )
+        allowed = (each for each in switchings if len(each.elements) <= most)
+        return min(((-round(each.probability, 4), each.elements) for each in allowed), default=(0, ()))[1]
+
+    def certainty(self, grid: Grid) -> float:
+        """Return the probability that those branches, or circuits parallel to them, are among the ones switched."""
+
+        def corridors(branches: tuple[int, ...]) -> list[list[int]]:
+            return sorted(np.sort(grid.ends[list(branches)]).tolist())
+
+        best = corridors(self.likeliest_switching())
+        return sum(
+            each.probability for each in self.of(Cause.SWITCHING) if all(c in corridors(each.elements) for c in best)
+        )

@@ -1,0 +1,1 @@
+"""Case files, read into a solved `Grid`."""

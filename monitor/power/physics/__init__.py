@@ -1,0 +1,1 @@
+"""What a grid does, and what its PMUs then measure."""

@@ -1,0 +1,1 @@
+"""What a layout of PMUs can see, and where to add more."""

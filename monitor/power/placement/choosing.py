@@ -1,0 +1,138 @@
+"""Where to put PMUs.
+
+Buses are added one at a time, each the one that most raises the expected number of trips that are both seen and
+told apart from their nearest rivals: other branches, and a step of load at either end.
+"""
+
+from itertools import count as counting
+
+import numpy as np
+
+from monitor.core.arrays import Floats, Ints
+from monitor.core.domain import Placement
+from monitor.core.errors import InputError
+from monitor.core.progress import progress
+from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.units import make_sensor
+from monitor.power.physics.ambient import energy_limit
+from monitor.power.physics.grid import Grid
+from monitor.power.physics.response import Response
+from monitor.power.placement.visibility import (
+    AMPLITUDE_ERROR,
+    BRANCHES_AT_ONCE,
+    SOLVED_AT_ONCE,
+    TYPICAL_NOISE,
+    chance_seen,
+    separation,
+    trip_signatures,
+    visibility,
+)
+
+RIVALS = 10  # branches, for each branch
+ANY_AMPLITUDE = 100.0  # pu, for a step of load
+NEARBY = 250  # branches over which a bus's gain is counted
+RECHECKED = 24  # buses whose gain is worked out afresh at each pick; all are when the count has doubled
+SKETCH = 512  # random directions, on which two signatures keep the angle between them to within about 5 %
+MOST_BUSES = 10_000  # placing then takes about 2 GB
+
+
+def place(grid: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
+    taken = grid.bus_indices([sensor.element for sensor in existing])
+    free = np.setdiff1d(np.flatnonzero(grid.islands() >= 0), taken)
+    if len(grid.buses) > MOST_BUSES:
+        raise InputError(f"placing is limited to {MOST_BUSES} buses, and this grid has {len(grid.buses)}")
+    if count > len(free):
+        raise InputError(f"{count} PMUs were asked for, and only {len(free)} energised buses have none")
+    chosen = _choose(_Layout(grid), np.unique(taken), free, count) if count else []
+    names, added = {sensor.name for sensor in existing}, []
+    for bus in chosen:
+        options = (f"angle_{grid.buses[bus]}" + f"_{twin}" * (twin > 1) for twin in counting(1))
+        added.append(
+            make_sensor(next(name for name in options if name not in names), SensorKind.ANGLE, grid.buses[bus], "deg")
+        )
+        names.add(added[-1].name)
+
+    view = visibility(grid, np.array([*taken, *chosen], dtype=np.int64))
+    alike = {int(branch): group for group in view.groups() for branch in group}
+    coverage: list[dict[str, str | float | None]] = [
+        {
+            "element": grid.branches[branch],
+            "step_deg": round(float(np.degrees(view.step[branch])), 3),
+            "seen_as": "outage" if view.recognised[branch] else "disturbance" if view.seen[branch] else "nothing",
+            "looks_like": " ".join(grid.branches[other] for other in alike.get(branch, ()) if other != branch),
+        }
+        for branch in np.flatnonzero(view.in_service).tolist()
+    ]
+    return Placement(tuple(added), coverage, {"sensors": len(existing) + len(added), **view.summary()})
+
+
+class _Layout:
+    """Sums over the chosen buses, from which the worth of one more follows without the others."""
+
+    def __init__(self, grid: Grid) -> None:
+        buses = np.arange(len(grid.buses))
+        trips = trip_signatures(grid, buses)
+        response = Response(grid, buses, settled=False)
+        self._signatures = np.empty((len(buses), trips.shape[1] + len(buses)), np.float32)
+        self._signatures[:, : trips.shape[1]] = trips
+        for part in np.array_split(buses, len(buses) // SOLVED_AT_ONCE + 1):
+            self._signatures[:, trips.shape[1] + part] = response.columns(part)[buses]
+        self._signatures /= np.float32(TYPICAL_NOISE)
+        branches = _nearest(trips, min(RIVALS, trips.shape[1] - 1))
+        self._rivals = np.hstack([branches, trips.shape[1] + grid.ends])
+        self._spreads = np.array([AMPLITUDE_ERROR] * branches.shape[1] + [ANY_AMPLITUDE] * 2)
+        # A bus far away that nothing moves stands in until there are two PMUs to compare.
+        self._count, self._sums = 1, np.zeros(self._signatures.shape[1])
+        self._squares, self._products = np.zeros_like(self._sums), np.zeros(self._rivals.shape)
+        # A bus tells most about the branches whose signatures it holds the largest share of.
+        peaks, kept = np.maximum(np.maximum(trips.max(axis=0), -trips.min(axis=0)), 1e-30), min(NEARBY, trips.shape[1])
+        self._nearby = np.array([np.sort(np.argpartition(-np.abs(row) / peaks, kept - 1)[:kept]) for row in trips])
+
+    def add(self, bus: int) -> None:
+        row = self._signatures[bus].astype(float)
+        self._sums += row
+        self._squares += row**2
+        self._products += row[: len(self._rivals), None] * row[self._rivals]
+        self._count += 1
+
+    def gain(self, bus: int) -> float:
+        """Return how many more trips would be named with this bus, than with one more that shows nothing."""
+        branches, count = self._nearby[bus], self._count + 1
+        columns = np.column_stack([branches, self._rivals[branches]])
+        row = self._signatures[bus, columns] * np.array([1.0, 0.0])[:, None, None]
+        sums = self._sums[columns] + row
+        energy = np.maximum(self._squares[columns] + row**2 - sums**2 / count, 0)
+        cross = self._products[branches] + row[..., :1] * row[..., 1:] - sums[..., :1] * sums[..., 1:] / count
+        apart = separation(energy[..., :1], cross, energy[..., 1:], self._spreads)
+        # Heavy tails, as in the detector, keep rewarding a margin that a Gaussian would call enough.
+        confusion = (1 / (1 + apart / 4) ** 2).sum(axis=-1)
+        named = (chance_seen(energy[..., 0], energy_limit(count - 1), count - 1) / (1 + confusion)).sum(axis=-1)
+        return round(float(named[0] - named[1]), 6)
+
+
+def _choose(layout: _Layout, taken: Ints, free: Ints, count: int) -> list[int]:
+    for bus in taken.tolist():
+        layout.add(bus)
+    chosen: list[int] = []
+    gains = np.zeros(len(free))
+    for pick in progress(range(1, count + 1), "placing PMUs"):
+        checked = np.argsort(-gains, kind="stable")[: len(free) if pick & (pick - 1) == 0 else RECHECKED]
+        gains[checked] = [layout.gain(bus) for bus in free[checked].tolist()]
+        best = checked[gains[checked].argmax()]
+        chosen.append(int(free[best]))
+        layout.add(chosen[-1])
+        free, gains = np.delete(free, best), np.delete(gains, best)
+    return chosen
+
+
+def _nearest(signatures: Floats, count: int) -> Ints:
+    """For each signature, find the others that point most nearly the same way when every bus is seen."""
+    if len(signatures) > SKETCH:
+        signatures = np.random.default_rng(0).standard_normal((SKETCH, len(signatures)), np.float32) @ signatures
+    directions = signatures / np.maximum(np.linalg.norm(signatures, axis=0), 1e-30)
+    nearest = []
+    for start in range(0, directions.shape[1], BRANCHES_AT_ONCE):
+        likeness = directions[:, start : start + BRANCHES_AT_ONCE].T @ directions
+        np.fill_diagonal(likeness[:, start:], -np.inf)
+        nearest.append(np.argpartition(-likeness, count, axis=1)[:, :count].copy())
+    return np.vstack(nearest)
