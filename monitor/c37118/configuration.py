@@ -26,9 +26,9 @@ class Phasor:
     name: str
     is_voltage: bool
     scale: float
-    """V or A for each bit of an integer."""
+    """V or A for each bit of an integer. Frame 3's also multiplies a floating-point phasor."""
     rotation: float = 0.0
-    """In rad, taken from an integer phasor's angle."""
+    """In rad, taken from the phasor's angle."""
     positive_sequence: bool = False
     """Only frame 3 says."""
 

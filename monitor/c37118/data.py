@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.c37118.configuration import Configuration, Format
-from monitor.c37118.frames import Frame
+from monitor.c37118.frames import Frame, Kind
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND, Micros
 
@@ -53,7 +53,7 @@ class Layout:
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
         phasors, frequencies, analogs = list[_Number](), list[_Number](), list[_Number]()
-        statuses, digitals, polar, rotations = list[int](), list[int](), list[bool](), list[float]()
+        statuses, digitals, polar, adjustments = list[int](), list[int](), list[bool](), list[complex]()
         word = 0
         for pmu in configuration.pmus:
             statuses.append(word)
@@ -64,7 +64,9 @@ class Layout:
                 phasors.append(_Number(word, width, phasor.scale, unsigned=is_polar))
                 phasors.append(_Number(word + width, width, 1e-4 if is_polar else phasor.scale))
                 polar.append(is_polar)
-                rotations.append(phasor.rotation if width == 1 else 0.0)
+                # Frame 3 gives X' = Y·X·exp(-jθ) for either format, and frame 2's unit is for integers alone.
+                scaled = width == 2 and configuration.kind is Kind.CONFIGURATION_3 and phasor.scale > 0
+                adjustments.append((phasor.scale if scaled else 1) * np.exp(-1j * phasor.rotation))
                 word += 2 * width
             frequencies.append(_Number(word, frequency_width, 1e-3, pmu.nominal_hz))
             frequencies.append(_Number(word + frequency_width, frequency_width, 1e-2))
@@ -77,7 +79,7 @@ class Layout:
         self.size = 2 * word
         self.statuses, self.digitals = np.array(statuses, dtype=int), np.array(digitals, dtype=int)
         self.phasors, self.frequencies, self.analogs = _Numbers(phasors), _Numbers(frequencies), _Numbers(analogs)
-        self.polar, self.rotations = np.array(polar, dtype=bool), np.array(rotations)
+        self.polar, self.adjustments = np.array(polar, dtype=bool), np.array(adjustments)
 
     def decode(self, frames: Sequence[Frame]) -> "Measurements":
         """Decode data frames whose bodies have this layout's `size`."""
@@ -116,7 +118,7 @@ class Measurements:
         numbers = self.layout.phasors.read(self.words)
         first, second = numbers[:, ::2], numbers[:, 1::2]
         phasors = np.where(self.layout.polar, first * np.exp(1j * second), first + 1j * second)
-        return np.asarray(phasors * np.exp(-1j * self.layout.rotations))
+        return np.asarray(phasors * self.layout.adjustments)
 
     def frequencies(self) -> tuple[Floats, Floats]:
         """Each PMU's frequency in Hz, and its rate of change in Hz/s."""

@@ -41,6 +41,7 @@ class Station:
     digitals: int = 0
     rotation: float = 0.0
     hertz: int = 60
+    float_scale: float = 1.0
 
     def describe(self, kind):
         def text(name):
@@ -52,9 +53,8 @@ class Station:
         for name in self.phasors:
             current = name.startswith("I")
             if kind == CFG3:
-                block += struct.pack(
-                    ">HBBff", 0, 8 * current + (1 if name == "V1" else 4), 0, VOLTS_A_BIT, self.rotation
-                )
+                scale = self.float_scale if self.format & 2 else VOLTS_A_BIT
+                block += struct.pack(">HBBff", 0, 8 * current + (1 if name == "V1" else 4), 0, scale, self.rotation)
             else:
                 block += bytes([current]) + round(VOLTS_A_BIT * 1e5).to_bytes(3)
         block += (struct.pack(">ff", 0.5, 10) if kind == CFG3 else b"\1\0\0\1") * self.analogs

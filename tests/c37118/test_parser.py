@@ -59,12 +59,12 @@ def test_every_number_format_in_one_stream(kind):
 
 
 @pytest.mark.parametrize("phasor_format", range(4))
-def test_absent_phasors_are_nan_and_only_integers_are_rotated(phasor_format):
-    stream = Stream([Station("S", 1, ("VA", "VB"), phasor_format, rotation=0.25)])
+def test_absent_phasors_are_nan_and_frame_3_scales_and_turns_every_format(phasor_format):
+    stream = Stream([Station("S", 1, ("VA", "VB"), phasor_format, rotation=0.25, float_scale=3)])
     found = decoded(stream, stream.wrap(0, stream.stations[0].measure([None, cmath.rect(VOLTS, 1)])), kind=CFG3)
     absent, present = found.phasors()[0]
     assert np.isnan(absent)
-    assert cmath.phase(present) == pytest.approx(1 if phasor_format & 2 else 0.75, abs=1e-4)
+    assert present == pytest.approx(cmath.rect(VOLTS * (3 if phasor_format & 2 else 1), 0.75), rel=2e-4)
 
 
 @pytest.mark.parametrize("time_base", [720, 1000, 1_000_000, 2**24 - 1])

@@ -3,18 +3,20 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandapower
 import pandapower.networks
 import pandas as pd
 import pytest
+from pandapower.control import SplineCharacteristic
 
 import monitor
 from monitor import InputError
 from monitor.core.packing import pack
 from monitor.power.formats.reading import read_grid
-from monitor.power.physics.flow import injections
+from monitor.power.physics.flow import injections, solve
 from simulators.simulation import readings_frame
 from tests.power import rig
 
@@ -199,3 +201,50 @@ def test_a_history_in_the_wrong_unit_is_refused(quarter):
         monitor.fit(rig.CASES / "case39.json", sensors=sensors, history=np.radians(table))
     with pytest.raises(InputError, match="looks like deg"):
         monitor.fit(rig.CASES / "case39.json", sensors=sensors.assign(unit="rad"), history=table)
+
+
+def ring():
+    """Four buses at 110 kV, and a load behind a YNd5 transformer."""
+    net = pandapower.create_empty_network()
+    for number, kv in enumerate([110, 110, 110, 110, 20]):
+        pandapower.create_bus(net, kv, name=f"B{number}")
+    for start in range(4):
+        pandapower.create_line(net, start, (start + 1) % 4, 20, "243-AL1/39-ST1A 110.0")
+    pandapower.create_ext_grid(net, 0, 1.02)
+    pandapower.create_transformer(net, 2, 4, "40 MVA 110/20 kV", tap_pos=1)
+    pandapower.create_load(net, 4, 20, 3)
+    return net
+
+
+def as_it_is(net):
+    assert net.trafo.shift_degree[0] == 150
+
+
+def second_external_grid(net):
+    pandapower.create_ext_grid(net, 2, 1.0, va_degree=-5)
+
+
+def tap_table(net):
+    steps = {"id_characteristic": 0, "step": [0, 1], "voltage_ratio": [1, 1.02], "angle_deg": 0.0}
+    net["trafo_characteristic_table"] = pd.DataFrame(steps | {"vk_percent": [12.0, 20], "vkr_percent": [0.3, 0.4]})
+    net.trafo["id_characteristic_table"], net.trafo["tap_dependency_table"] = pd.array([0], "Int64"), True
+
+
+def tap_curve(net):
+    curve = SplineCharacteristic(net, [-2, 0, 2], [8, 12, 24])
+    net.trafo = net.trafo.drop(columns=["id_characteristic_table", "tap_dependency_table"], errors="ignore")
+    net.trafo["tap_dependent_impedance"], net.trafo["vk_percent_characteristic"] = True, curve.index
+
+
+@pytest.mark.parametrize("change", [as_it_is, second_external_grid, tap_table, tap_curve])
+def test_shifts_external_grids_and_tap_dependent_impedances_give_pandapowers_voltages(read, change):
+    change(net := ring())
+    grid = read(pandapower.to_json(net), "net.json")
+    pandapower.runpp(net, numba=False, calculate_voltage_angles=True, init="dc")
+    theirs = net.res_bus.vm_pu * np.exp(1j * np.radians(net.res_bus.va_degree))
+    assert grid.voltage == pytest.approx(theirs.to_numpy(), abs=1e-6)
+
+
+def test_a_solution_at_collapsed_voltages_is_never_accepted(read):
+    grid = read(pandapower.to_json(ring()), "net.json")
+    assert solve(replace(grid, voltage=np.abs(grid.voltage) + 0j)) is None

@@ -77,7 +77,8 @@ def build_grid(case: Case, source: str) -> Grid:
         transformer=~np.isin(case.branch[:, TAP], (0, 1)) | (case.branch[:, SHIFT] != 0),
     )
     if bus.shape[1] > BASE_KV:
-        grid = replace(grid, transformer=grid.transformer | (bus[ends[:, 0], BASE_KV] != bus[ends[:, 1], BASE_KV]))
+        steps = bus[ends[:, 0], BASE_KV] != bus[ends[:, 1], BASE_KV]
+        grid = replace(grid, transformer=grid.transformer | steps, base_kv=bus[:, BASE_KV].copy())
     if not (grid.closed & (grid.islands()[ends[:, 0]] >= 0)).any():
         raise InputError(f"{source} has no branch in service that a generator in service feeds")
     return _solved(grid, (bus[:, BUS_TYPE] == _REFERENCE) & (rating > 0), source)
@@ -87,14 +88,17 @@ def _solved(grid: Grid, slack: Mask, source: str) -> Grid:
     islands = grid.islands()
     has_slack, has_regulator = (np.isin(islands, islands[marked]) for marked in (slack, grid.regulated))
     grid = replace(grid, regulated=grid.regulated | ((grid.rating > 0) & ~has_regulator))
+    slack = slack & (islands >= 0)
     # A dispatch that leaves too much to the slack bus, as in cases made for optimisation, is shared out instead.
-    for shares in (np.where(has_slack, slack, grid.rating), grid.rating):
-        for start in (grid, flow.flat_start(grid)):
-            if solved := flow.solve(start, shares):
-                needed = RATING_PER_MW * np.abs(solved.generation) * (grid.rating > 0)
-                return replace(solved, rating=np.maximum(grid.rating, needed))
+    for shares, held in ((np.where(has_slack, slack, grid.rating), slack), (grid.rating, None)):
+        solutions = [flow.solve(start, shares, held) for start in (grid, flow.flat_start(grid, slack))]
+        # Of two solutions, a grid runs at the one with the higher voltages.
+        if solved := max(filter(None, solutions), key=lambda each: np.abs(each.voltage).mean().round(4), default=None):
+            needed = RATING_PER_MW * np.abs(solved.generation) * (grid.rating > 0)
+            return replace(solved, rating=np.maximum(grid.rating, needed))
     raise InputError(
-        f"the power flow of {source} has no solution; check that loads are in MW and impedances in per unit"
+        f"the power flow of {source} has no solution with voltages of {flow.PLAUSIBLE[0]} to {flow.PLAUSIBLE[1]} pu; "
+        "check that loads are in MW and impedances in per unit"
     )
 
 

@@ -16,6 +16,7 @@ import pandas as pd
 from pandapower.auxiliary import _add_auxiliary_elements, _init_runpp_options
 from pandapower.pd2ppc import _pd2ppc
 from pandapower.pypower.makeYbus import branch_vectors
+from scipy.interpolate import PchipInterpolator, interp1d
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
@@ -77,8 +78,36 @@ def _network(document: Any) -> Any:
             table = _table(entry)
             if len(table):
                 net[name] = table.sort_index()
+    if isinstance(curves := stored.get("characteristic"), dict):
+        _apply_tap_curves(net, _table(curves))
     pandapower.convert_format(net, donot_open_newer=False)
     return net
+
+
+def _apply_tap_curves(net: Any, curves: pd.DataFrame) -> None:
+    """Set the impedances that pandapower 2 keeps as curves over the tap position. Only their points are read."""
+    for table in (net.trafo, net.trafo3w):
+        if "tap_dependent_impedance" not in table:
+            continue
+        dependent = table[table.pop("tap_dependent_impedance").fillna(False).astype(bool)]
+        for column in table.columns[table.columns.str.endswith("_percent_characteristic")]:
+            for index, number in dependent[column].dropna().items():
+                stored = curves.object[int(number)]
+                points = json.loads(stored["_object"])
+                taps, values = (_plain(points[name]) for name in ("x_vals", "y_vals"))
+                options, tap = points.get("kwargs", {}), table.tap_pos[index]
+                if stored["_class"] == "Characteristic":
+                    value = np.interp(tap, taps, values)
+                elif points.get("interpolator_kind") == "Pchip":
+                    value = PchipInterpolator(taps, values)(tap)
+                else:
+                    kind = options.get("kind", points.get("kind", "quadratic"))
+                    value = interp1d(taps, values, kind, fill_value="extrapolate")(tap)
+                table.loc[index, column.removesuffix("_characteristic")] = float(value)
+
+
+def _plain(stored: Any) -> Floats:
+    return np.array(stored["_object"] if isinstance(stored, dict) else stored, dtype=float)
 
 
 def _table(entry: dict[str, Any]) -> pd.DataFrame:

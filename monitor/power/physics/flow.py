@@ -9,12 +9,13 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import SuperLU, splu
 
-from monitor.core.arrays import Floats, Ints
+from monitor.core.arrays import Floats, Ints, Mask
 from monitor.power.physics.grid import Complexes, Grid
 
 TOLERANCE = 1e-7  # pu of power
 MOST_ITERATIONS = 25
 LONGEST_STEP = 0.5  # rad or log voltage; a longer Newton step tends to leave for another solution
+PLAUSIBLE = (0.5, 1.5)  # pu. The equations also have solutions at collapsed voltages, where no grid runs
 RIGID = 1e10  # pu: a tie that holds an angle or a voltage still
 
 
@@ -50,23 +51,27 @@ def injections(grid: Grid) -> Complexes:
     return power
 
 
-def solve(grid: Grid, shares: Floats | None = None) -> Grid | None:
-    """Run Newton's method from the grid's voltages, and return None if it finds no solution.
+def solve(grid: Grid, shares: Floats | None = None, held: Mask | None = None) -> Grid | None:
+    """Run Newton's method from the grid's voltages, and return None if it finds no plausible solution.
 
     Each island's imbalance goes to its generators in proportion to `shares`, by default their ratings.
+    Buses that are `held` keep their angles, and each makes up its own imbalance.
     """
     count, islands = len(grid.buses), grid.islands()
     live = islands >= 0
     shares = _island_shares(grid.rating if shares is None else shares, islands)
     references = _largest_of_each(shares, islands)
+    # A reference's angle stays, so its column serves for the imbalance of the buses that it owns.
+    owners = references[islands]
+    if held is not None:
+        owners[held], references = np.flatnonzero(held), np.union1d(references, np.flatnonzero(held))
     free_voltage = live & ~grid.regulated
-    # A reference's angle stays, so its column serves for the island's imbalance.
     ties = np.zeros((2, 2, count))
     ties[0, 0], ties[1, 1] = RIGID * ~live, RIGID * ~free_voltage
     kept = np.ones(2 * count)
     kept[references] = 0
     sharing = np.flatnonzero(shares)
-    pickup = csc_array((-shares[sharing], (sharing, references[islands[sharing]])), shape=(2 * count, 2 * count))
+    pickup = csc_array((-shares[sharing], (sharing, owners[sharing])), shape=(2 * count, 2 * count))
     generation = grid.generation
     grid = replace(grid, voltage=np.where(live, grid.voltage, 1))
     for _ in range(MOST_ITERATIONS):
@@ -74,6 +79,8 @@ def solve(grid: Grid, shares: Floats | None = None) -> Grid | None:
         mismatch = generation - grid.load - sent
         residual = np.concatenate([mismatch.real * live, mismatch.imag * free_voltage])
         if np.abs(residual).max() < TOLERANCE:
+            if not PLAUSIBLE[0] < np.abs(grid.voltage).min() <= np.abs(grid.voltage).max() < PLAUSIBLE[1]:
+                return None
             return replace(grid, generation=np.where(grid.regulated & live, sent + grid.load, generation))
         jacobian = assemble(grid, real_blocks(shunt_power(grid), sent) + ties)
         jacobian.data *= np.repeat(kept, np.diff(jacobian.indptr))
@@ -84,22 +91,26 @@ def solve(grid: Grid, shares: Floats | None = None) -> Grid | None:
         if not np.isfinite(step).all():
             return None
         step *= LONGEST_STEP / max(LONGEST_STEP, _stretch(grid, step * kept))
-        generation = generation + shares * step[references][islands]
+        generation = generation + shares * step[owners]
         step *= kept
         grid = replace(grid, voltage=grid.voltage * np.exp(step[count:] * free_voltage + 1j * step[:count] * live))
     return None
 
 
-def flat_start(grid: Grid) -> Grid:
-    """Guess voltages for a case with no solved state: those that undo its transformers' phase shifts."""
+def flat_start(grid: Grid, held: Mask) -> Grid:
+    """Guess voltages for a case with no solved state: those that undo its transformers' phase shifts.
+
+    Buses that are `held` keep their angles.
+    """
     count, ends, admittance = len(grid.buses), grid.ends[grid.closed], grid.admittance[grid.closed]
     weights = np.abs(admittance[:, 0, 1])
     shifts = np.angle(-admittance[:, 0, 1] / admittance[:, 1, 1])
     rows = np.tile(np.arange(len(ends)), 2)
     incidence = csc_array((np.repeat([1.0, -1.0], len(ends)), (rows, ends.T.ravel())), shape=(len(ends), count))
-    anchor = csc_array((np.full(count, 1e-9), (np.arange(count), np.arange(count))))
+    ties = np.where(held, RIGID, 1e-9)
+    anchor = csc_array((ties, (np.arange(count), np.arange(count))))
     laplacian = csc_array(incidence.T @ (incidence * weights[:, None]) + anchor)
-    angles = splu(laplacian).solve(incidence.T @ (weights * shifts))
+    angles = splu(laplacian).solve(incidence.T @ (weights * shifts) + ties * held * np.angle(grid.voltage))
     return replace(grid, voltage=np.where(grid.regulated, np.abs(grid.voltage), 1) * np.exp(1j * angles))
 
 

@@ -38,6 +38,8 @@ class Grid:
     """(branches, 2, 2): the currents into a branch at its ends are this matrix times their voltages."""
     closed: Mask
     transformer: Mask
+    base_kv: Floats | None = None
+    """Each bus's nominal voltage between phases; 0, or None for all, where the file has none."""
 
     def bus_indices(self, names: list[str]) -> Ints:
         index = {name: position for position, name in enumerate(self.buses)}
