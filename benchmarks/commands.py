@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from monitor.stream.embedded import embedded_broker
+from monitor.stream.kafka.embedded import embedded_broker
 from simulators.demo_city import GRID, TOWN
 
 CASES = {

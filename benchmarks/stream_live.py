@@ -11,8 +11,8 @@ from threading import Event
 import numpy as np
 
 from benchmarks.stream_cases import RATE, copies, cpu_seconds_of, grid, grid_readings, megabytes_of, town, workshop
+from monitor.stream.kafka.reader import read_events
 from monitor.stream.publisher import Publisher
-from monitor.stream.reader import read_events
 from tests.stream.rig import REAL, Worker
 from tests.stream.traffic import malformed
 

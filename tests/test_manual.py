@@ -13,7 +13,7 @@ import pytest
 import typer
 
 from monitor.cli import app
-from monitor.stream.embedded import embedded_broker
+from monitor.stream.kafka.embedded import embedded_broker
 from simulators.demo_city import GRID, TOWN
 from simulators.output import write_files
 from simulators.simulation import Simulation

@@ -42,8 +42,8 @@ def control(
 ) -> None:
     """Acknowledge an anomaly, confirm its repair, or announce planned work or switching."""
     from monitor.model.store import read_site
-    from monitor.stream.control import find_subject
     from monitor.stream.publisher import Publisher
+    from monitor.stream.tools.control import find_subject
 
     site = read_site(model)
     command: Command

@@ -19,7 +19,7 @@ from monitor.stream.connection import Connection
 if TYPE_CHECKING:
     from monitor.core.detector import Monitored
     from monitor.core.events import Event
-    from monitor.stream.rejections import Reason
+    from monitor.stream.wire.rejections import Reason
 
 
 @connected
@@ -57,7 +57,7 @@ def replay(
     def events(subject: "Monitored") -> Iterator["Event"]:
         if readings or not connection:
             return replaying.replay(subject, readings or [], patience, rejected)
-        from monitor.stream.replay import replay_broker
+        from monitor.stream.tools.replay import replay_broker
 
         first, last = (parse_time(text, loaded.site.timezone) if text else None for text in (since, until))
         return replay_broker(subject, connection, first, last, patience, rejected)

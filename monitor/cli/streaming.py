@@ -53,8 +53,8 @@ def run(
 ) -> None:
     """Monitor networks live: read their readings from Kafka, and write events."""
     from monitor.stream.logs import configure_logs
-    from monitor.stream.settings import WorkerSettings
-    from monitor.stream.worker import run_worker
+    from monitor.stream.worker.process import run_worker
+    from monitor.stream.worker.settings import WorkerSettings
 
     waits = {name: parse_duration(length) for name, _, length in (text.rpartition("=") for text in wait or ())}
     seconds = parse_seconds(checkpoint_every), parse_seconds(session_timeout)
@@ -74,7 +74,7 @@ def publish(
 ) -> None:
     """Send the readings of files, or the messages of a recording, to a network's topic."""
     from monitor.model.store import read_site
-    from monitor.stream.publishing import publish_files
+    from monitor.stream.tools.publishing import publish_files
 
     site = read_site(model)
     sent = publish_files(connection, site, readings, speed)
@@ -100,6 +100,6 @@ def record(
 @connected
 def events(connection: Connection, follow: Follow = False) -> None:
     """Print the events topic, each event once, as `replay` does."""
-    from monitor.stream.reader import read_events
+    from monitor.stream.kafka.reader import read_events
 
     print_events(read_events(connection, follow, stop_on_signal() if follow else None))

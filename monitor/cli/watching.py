@@ -123,7 +123,7 @@ def _events(file: Path | None, connection: Connection | None) -> Iterator["Event
 
         return read_saved_events(file)
     if connection:
-        from monitor.stream.reader import read_events
+        from monitor.stream.kafka.reader import read_events
 
         return read_events(connection)
     raise InputError("give --broker HOST:PORT or --events FILE")

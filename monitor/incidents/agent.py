@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from monitor.core.events import Event
 from monitor.incidents.correlator import Correlator
 from monitor.stream.connection import Connection
+from monitor.stream.kafka.reader import read_events
 from monitor.stream.publisher import Publisher
-from monitor.stream.reader import read_events
 
 
 def run_agent(correlator: Correlator, connection: Connection, stop: Signal) -> None:

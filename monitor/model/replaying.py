@@ -9,7 +9,7 @@ from monitor.core.events import Event
 from monitor.core.files.readings_table import ReadingsSource, ReadingsTable, each_source
 from monitor.core.files.recordings import recording_among
 from monitor.core.progress import progress
-from monitor.stream.rejections import Reason
+from monitor.stream.wire.rejections import Reason
 
 # Few enough that events appear and the progress bar moves while a long file is replayed.
 REPLAY_STEPS = 100
@@ -22,7 +22,7 @@ def replay(
     """`wait` and `rejected` are for recordings, whose messages are put in order as a worker would."""
     sources = each_source(readings)
     if recording := recording_among(sources):
-        from monitor.stream.replay import replay_recording
+        from monitor.stream.tools.replay import replay_recording
 
         return replay_recording(model, recording, wait, rejected)
     return _replay_table(model, ReadingsTable(sources, model.site))

@@ -15,10 +15,10 @@ from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.stream.cluster import Cluster, Topic, home_partition
 from monitor.stream.connection import Connection
-from monitor.stream.messages import Forwarded, Message
+from monitor.stream.kafka.cluster import Cluster, Topic, home_partition
 from monitor.stream.wire import EVENT_HEADERS, encode_command, encode_event, encode_frames
+from monitor.stream.wire.messages import Forwarded, Message
 
 # Long enough to outlast a broker's restart.
 DELIVERY_SECONDS = 120

@@ -15,10 +15,10 @@ from monitor.core.events import Event
 from monitor.core.files.recordings import FORMAT_KEY, is_recording
 from monitor.core.progress import progress
 from monitor.core.sensors import Site
-from monitor.stream.cluster import Cluster, home_partition
 from monitor.stream.connection import Connection
-from monitor.stream.messages import Message
-from monitor.stream.reader import distinct_events, read_batches
+from monitor.stream.kafka.cluster import Cluster, home_partition
+from monitor.stream.kafka.reader import distinct_events, read_batches
+from monitor.stream.wire.messages import Message
 
 FORMAT_VERSION = b"1"
 # A kill loses no more than this much of a recording.

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta
 
 from monitor.core.events import Candidate, Kind, Stage
-from monitor.stream.rejections import Rejection
 from monitor.stream.wire import CommandMessage, ReadingMessage
+from monitor.stream.wire.rejections import Rejection
 
 _Instant = Annotated[datetime, Meta(tz=True)]
 

@@ -5,9 +5,9 @@ from threading import Thread
 
 from confluent_kafka import KafkaException
 
-from monitor.stream.cluster import Cluster
 from monitor.stream.connection import Connection
-from monitor.stream.reader import read_events
+from monitor.stream.kafka.cluster import Cluster
+from monitor.stream.kafka.reader import read_events
 from monitor.web.board import Board
 
 BROKER_CHECK_SECONDS = 5

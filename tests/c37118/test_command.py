@@ -15,11 +15,11 @@ import pytest
 import monitor
 from monitor.core.clock import SECOND
 from monitor.core.readings import Readings
-from monitor.stream.alignment import Aligner
-from monitor.stream.cluster import Cluster
-from monitor.stream.embedded import embedded_broker
-from monitor.stream.reader import read_batches
-from monitor.stream.replay import replay_broker
+from monitor.stream.kafka.cluster import Cluster
+from monitor.stream.kafka.embedded import embedded_broker
+from monitor.stream.kafka.reader import read_batches
+from monitor.stream.pipeline.alignment import Aligner
+from monitor.stream.tools.replay import replay_broker
 from monitor.stream.wire import Decoder
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation

@@ -4,9 +4,9 @@ import subprocess
 import pytest
 
 from monitor.core.files.writing import write_rows
-from monitor.stream.embedded import embedded_broker
+from monitor.stream.kafka.embedded import embedded_broker
+from monitor.stream.kafka.reader import read_events
 from monitor.stream.publisher import Publisher
-from monitor.stream.reader import read_events
 from simulators.demo_city import DEPENDENCIES
 from tests import cases
 from tests.cli.running import MAINSIGHT

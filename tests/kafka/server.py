@@ -14,8 +14,8 @@ import psutil
 import trustme
 
 from monitor.core.errors import InputError
-from monitor.stream.cluster import Cluster
 from monitor.stream.connection import Connection
+from monitor.stream.kafka.cluster import Cluster
 
 POM = Path(__file__).with_name("pom.xml")
 USER, PASSWORD = "monitor", "test-only-Pw7"

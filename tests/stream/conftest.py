@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.stream.embedded import embedded_broker
+from monitor.stream.kafka.embedded import embedded_broker
 from tests.kafka.server import Kafka
 
 

@@ -13,9 +13,9 @@ from threading import Event
 import psutil
 
 from monitor.core.commands import Acknowledge
-from monitor.stream.cluster import Cluster, home_partition
+from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.publisher import Publisher
-from monitor.stream.replay import replay_broker
+from monitor.stream.tools.replay import replay_broker
 from monitor.stream.wire import encode_frames
 from tests.stream.rig import Worker, await_events, topic_messages, until
 from tests.stream.toy import Toy

@@ -16,8 +16,8 @@ from threading import Thread
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from monitor.stream.cluster import Cluster
-from monitor.stream.reader import read_batches, read_events
+from monitor.stream.kafka.cluster import Cluster
+from monitor.stream.kafka.reader import read_batches, read_events
 
 ROOT = Path(__file__).parents[2]
 TOY, REAL = "tests.stream.toy", "monitor.cli"

@@ -5,11 +5,11 @@ from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
 from monitor.core.errors import InputError
-from monitor.stream import checkpoints
-from monitor.stream.checkpoints import Checkpoint, CheckpointStore
-from monitor.stream.cluster import Topic
+from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import without_secrets
 from monitor.stream.publisher import Publisher
+from monitor.stream.worker import checkpoints
+from monitor.stream.worker.checkpoints import Checkpoint, CheckpointStore
 from tests.stream.rig import Worker, await_events, topic_messages
 from tests.stream.toy import Toy
 

@@ -2,9 +2,9 @@ import asyncio
 
 from aiokafka import TopicPartition
 
-from monitor.stream import inbox
-from monitor.stream.inbox import Inbox
 from monitor.stream.publisher import Publisher
+from monitor.stream.worker import inbox
+from monitor.stream.worker.inbox import Inbox
 from tests.stream.rig import topic_messages
 from tests.stream.toy import Toy
 
@@ -24,8 +24,8 @@ def test_what_overflows_is_read_again_from_the_broker_without_a_gap_or_a_repeat(
             handed_out = message.offset + 1
             box.put([message])
         while offset < handed_out:
-            stretch = await box.take(offset, 1)
-            offset, taken = stretch.end, taken + stretch.messages
+            batch = await box.take(offset, 1)
+            offset, taken = batch.end, taken + batch.messages
             sources.add(box.shared)
         return taken, sources
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
 from monitor.core.commands import Acknowledge, PlannedWork
 from monitor.core.readings import Readings
-from monitor.stream import alignment
-from monitor.stream.messages import ORIGIN_HEADER
-from monitor.stream.pipeline import Pipeline
+from monitor.stream.pipeline import alignment
+from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.wire import encode_command, encode_frames
+from monitor.stream.wire.messages import ORIGIN_HEADER
 from tests.stream.toy import START, Toy
 from tests.stream.traffic import RECEIVED_MS, numbered, reading, single_values, whole_frames
 

@@ -1,6 +1,6 @@
 import threading
 
-from monitor.stream.runners import Child
+from monitor.stream.worker.runners import Child
 
 
 def test_a_stopped_child_leaves_no_thread_to_race_the_exit():

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from monitor.stream.checkpoints import CheckpointStore
-from monitor.stream.cluster import Topic
-from monitor.stream.pipeline import Pipeline
-from monitor.stream.replay import replay_recording
+from monitor.stream.kafka.cluster import Topic
+from monitor.stream.pipeline.pipeline import Pipeline
+from monitor.stream.tools.replay import replay_recording
+from monitor.stream.worker.checkpoints import CheckpointStore
 from tests.stream.toy import START, Toy
 from tests.stream.traffic import numbered, reading
 

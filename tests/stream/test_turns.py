@@ -1,7 +1,7 @@
 import asyncio
 from threading import Event
 
-from monitor.stream.turns import Turns
+from monitor.stream.worker.turns import Turns
 
 
 def test_steps_behind_one_that_hangs_or_fails_are_done_once_and_in_order():

@@ -14,7 +14,7 @@ from monitor.core.clock import HOUR, from_rfc3339
 from monitor.core.commands import Acknowledge, PlannedWork, Repaired
 from monitor.core.errors import InputError
 from monitor.core.readings import Readings
-from monitor.stream.pipeline import Pipeline
+from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.schemas import schemas
 from monitor.stream.wire import LARGEST_MESSAGE, Decoder, decode_event, encode_command, encode_event, encode_frames
 from tests.stream.rig import ROOT

@@ -9,11 +9,11 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions
 
-from monitor.stream.checkpoints import Checkpoint, CheckpointStore
-from monitor.stream.cluster import READINGS_PARTITIONS, Cluster, home_partition
-from monitor.stream.pipeline import Pipeline
+from monitor.stream.kafka.cluster import READINGS_PARTITIONS, Cluster, home_partition
+from monitor.stream.kafka.reader import open_anomalies
+from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.publisher import Publisher
-from monitor.stream.reader import open_anomalies
+from monitor.stream.worker.checkpoints import Checkpoint, CheckpointStore
 from tests.stream.rig import Worker, await_events, command, events_of, rejections, topic_messages, until
 from tests.stream.toy import POISON, TREACLE, Toy
 from tests.stream.traffic import malformed, whole_frames

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from monitor.core.clock import from_rfc3339, to_rfc3339
-from monitor.stream.messages import Message
 from monitor.stream.wire import encode_frames
+from monitor.stream.wire.messages import Message
 
 RECEIVED_MS = from_rfc3339("2026-06-01T00:00:00Z") // 1000
 

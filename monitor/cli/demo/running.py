@@ -27,9 +27,9 @@ from monitor.core.serving import serving
 from monitor.incidents.agent import run_agent
 from monitor.incidents.inputs import build_correlator
 from monitor.stream.connection import Connection
-from monitor.stream.embedded import embedded_broker
+from monitor.stream.kafka.embedded import embedded_broker
+from monitor.stream.kafka.reader import read_events
 from monitor.stream.publisher import Publisher
-from monitor.stream.reader import read_events
 from monitor.web.board import Board
 from monitor.web.drawing import drawing
 from monitor.web.server import console_app

@@ -12,21 +12,21 @@ from aiokafka.errors import KafkaError
 
 from monitor.core.detector import Monitored
 from monitor.core.errors import InputError
-from monitor.stream.checkpoints import CheckpointStore
-from monitor.stream.cluster import Cluster
 from monitor.stream.connection import Connection
-from monitor.stream.facilities import Facilities, in_background
-from monitor.stream.faust_app import StreamApp
-from monitor.stream.fetching import Stretch, StretchReader
-from monitor.stream.lane import Lane
-from monitor.stream.lease import Lease
+from monitor.stream.kafka.cluster import Cluster
+from monitor.stream.kafka.faust_app import StreamApp
+from monitor.stream.kafka.fetching import Fetcher, RecordBatch
 from monitor.stream.logs import log
-from monitor.stream.metrics import Metrics, Vitals
-from monitor.stream.outlet import Outlet
-from monitor.stream.partition import Partition
-from monitor.stream.runners import Child, ChildRunner, LocalRunner, Runner
-from monitor.stream.settings import WorkerSettings
-from monitor.stream.turns import Turns
+from monitor.stream.worker.checkpoints import CheckpointStore
+from monitor.stream.worker.lease import Lease
+from monitor.stream.worker.metrics import Metrics, Vitals
+from monitor.stream.worker.partition import Partition
+from monitor.stream.worker.runners import Child, ChildRunner, LocalRunner, Runner
+from monitor.stream.worker.services import Services, in_background
+from monitor.stream.worker.settings import WorkerSettings
+from monitor.stream.worker.sink import EventSink
+from monitor.stream.worker.task import NetworkTask
+from monitor.stream.worker.turns import Turns
 
 T = TypeVar("T")
 
@@ -49,13 +49,13 @@ class Member:
         self._app = app = StreamApp(connection, self.group, settings.session_seconds, domains, self)
         self.lease, self.metrics = Lease(settings.session_seconds), Metrics(self._vitals)
         events, rejected = topics[connection.events_topic], topics[connection.rejected_topic]
-        outlet = Outlet(lambda: app.kafka_producer, events, rejected, self.lease, self.metrics)
-        self._facilities = Facilities(
+        sink = EventSink(lambda: app.kafka_producer, events, rejected, self.lease, self.metrics)
+        self._services = Services(
             connection,
             store,
             settings.checkpoint_seconds,
             self.lease,
-            outlet,
+            sink,
             self.metrics,
             Turns(),
             self._runner,
@@ -63,7 +63,7 @@ class Member:
         )
         children = cycle([Child() for _ in range(settings.processes)])
         self._children = {model.site.source: next(children) for model in models if model.slow}
-        self._reader = StretchReader(connection)
+        self._reader = Fetcher(connection)
         self._partitions: dict[TopicPartition, Partition] = {}
         self._generation, self.fetched_at = -1, time.monotonic()
         self.stopping = False
@@ -89,59 +89,59 @@ class Member:
             await asyncio.wait_for(self._app.stop(), ANSWER_SECONDS)
         self._reader.close()
 
-    async def on_assigned(self, places: set[TopicPartition], generation: int) -> None:
+    async def on_assigned(self, tps: set[TopicPartition], generation: int) -> None:
         await self._app.in_consumer_thread(self._app.kafka_consumer.stop_fetching())
         self._reader.restart()
         topics = await _persistently(lambda: in_background(lambda: self._cluster.ensure(self._models)))
         # After a generation without us, others have moved these networks on.
         unbroken, self._generation = generation == self._generation + 1, generation
-        for place, partition in list(self._partitions.items()):
-            if not (unbroken and place in places and partition.topic == topics[place.topic]):
-                await self._partitions.pop(place).close()
-        new = list(places - self._partitions.keys())
+        for tp, partition in list(self._partitions.items()):
+            if not (unbroken and tp in tps and partition.topic == topics[tp.topic]):
+                await self._partitions.pop(tp).close()
+        new = list(tps - self._partitions.keys())
         starts = await _persistently(lambda: asyncio.gather(*map(self._start_of, new)))
-        for place, start in zip(new, starts, strict=True):
-            models = self._models[place.topic]
-            self._partitions[place] = Partition(topics[place.topic], place, start, models, self._facilities)
+        for tp, start in zip(new, starts, strict=True):
+            models = self._models[tp.topic]
+            self._partitions[tp] = Partition(topics[tp.topic], tp, start, models, self._services)
         for partition in self._partitions.values():
             partition.fetched = partition.handed_out
         if not self.stopping:
             self.lease.settled.set()
             await self._commit()
-        networks = sorted(lane.site.name for lane in self.lanes())
-        log.info("partitions assigned", partitions=len(places), networks=networks, generation=generation)
+        networks = sorted(task.site.name for task in self.tasks())
+        log.info("partitions assigned", partitions=len(tps), networks=networks, generation=generation)
 
     async def on_revoked(self) -> None:
         # Without a lease, a step that has something to send can't end.
         await self._hand_over(HANDOVER_SECONDS if self.lease.valid else IDLE_SECONDS)
 
-    async def fetch(self) -> list[Stretch]:
+    async def fetch(self) -> list[RecordBatch]:
         self.fetched_at = time.monotonic()
         for partition in self._partitions.values():
             partition.skip_what_all_have_seen()
-        starts = {place: partition.fetched for place, partition in self._partitions.items() if not partition.crowded}
+        starts = {tp: partition.fetched for tp, partition in self._partitions.items() if not partition.crowded}
         timeout = IDLE_SECONDS if len(starts) == len(self._partitions) else CROWDED_SECONDS
         if not (starts and self.lease.settled.is_set()):
             await asyncio.sleep(timeout)
             return []
-        stretches = await self._reader.stretches(starts, timeout)
-        for stretch in stretches:
-            if (owner := self._partitions.get(stretch.place)) and owner.fetched == stretch.start:
-                owner.fetched = stretch.end
-        return stretches
+        batches = await self._reader.batches(starts, timeout)
+        for batch in batches:
+            if (owner := self._partitions.get(batch.tp)) and owner.fetched == batch.start:
+                owner.fetched = batch.end
+        return batches
 
-    async def accept(self, stretch: Stretch) -> None:
-        if partition := self._partitions.get(stretch.place):
-            await partition.accept(stretch)
+    async def accept(self, batch: RecordBatch) -> None:
+        if partition := self._partitions.get(batch.tp):
+            await partition.accept(batch)
 
     async def _hand_over(self, patience: float) -> None:
         """Finish the steps under way and store their state. What is left undone, the next owner does again."""
         self.lease.settled.clear()
         try:
             async with asyncio.timeout(patience):
-                await asyncio.gather(*(lane.checkpoint() for lane in self.lanes()))
+                await asyncio.gather(*(task.checkpoint() for task in self.tasks()))
         except TimeoutError:
-            behind = [lane.site.name for lane in self.lanes() if lane.stored != lane.position]
+            behind = [task.site.name for task in self.tasks() if task.stored != task.position]
             if behind:
                 log.warning("no time for a last checkpoint; some events may be sent again", networks=behind)
         await self._commit()
@@ -160,32 +160,32 @@ class Member:
             return
         asked_at, generation = time.monotonic(), self._generation
         with suppress(KafkaError, TimeoutError):
-            if offsets := {place: partition.committable for place, partition in self._partitions.items()}:
+            if offsets := {tp: partition.committable for tp, partition in self._partitions.items()}:
                 commit = self._app.in_consumer_thread(self._app.kafka_consumer.commit(offsets))
                 await asyncio.wait_for(commit, ANSWER_SECONDS)
             if generation == self._app.consumer_generation_id:
                 self.lease.renew(asked_at)
 
-    async def _start_of(self, place: TopicPartition) -> int:
-        committed: int | None = await self._app.in_consumer_thread(self._app.kafka_consumer.committed(place))
-        return (await self._bounds(place))[0] if committed is None else committed
+    async def _start_of(self, tp: TopicPartition) -> int:
+        committed: int | None = await self._app.in_consumer_thread(self._app.kafka_consumer.committed(tp))
+        return (await self._bounds(tp))[0] if committed is None else committed
 
-    async def _bounds(self, place: TopicPartition) -> tuple[int, int]:
-        return await self._app.in_consumer_thread(self._app.kafka_consumer.bounds(place))
+    async def _bounds(self, tp: TopicPartition) -> tuple[int, int]:
+        return await self._app.in_consumer_thread(self._app.kafka_consumer.bounds(tp))
 
     def _runner(self, model: Monitored) -> Runner:
         wait = self._settings.wait_of(model.site)
         if model.slow:
             return ChildRunner(model, wait, self._children[model.site.source])
-        return LocalRunner(model, wait, self._facilities.turns)
+        return LocalRunner(model, wait, self._services.turns)
 
-    def lanes(self) -> list[Lane]:
-        return [lane for partition in self._partitions.values() for lane in partition.lanes.values()]
+    def tasks(self) -> list[NetworkTask]:
+        return [task for partition in self._partitions.values() for task in partition.tasks.values()]
 
     def _vitals(self) -> Iterator[Vitals]:
-        for place, partition in self._partitions.items():
-            end = self._reader.ends.get(place)
-            yield from (lane.vitals(end) for lane in partition.lanes.values())
+        for tp, partition in self._partitions.items():
+            end = self._reader.ends.get(tp)
+            yield from (task.vitals(end) for task in partition.tasks.values())
 
 
 async def _persistently(ask: Callable[[], Awaitable[T]]) -> T:

@@ -12,25 +12,25 @@ from aiokafka import TopicPartition
 from monitor.core.detector import Monitored
 from monitor.core.events import Event
 from monitor.core.sensors import Site
-from monitor.stream.checkpoints import CheckpointStore
 from monitor.stream.connection import Connection
-from monitor.stream.lease import Lease
-from monitor.stream.metrics import Metrics
-from monitor.stream.outlet import Outlet
-from monitor.stream.reader import open_anomalies, read_events
-from monitor.stream.runners import Runner
-from monitor.stream.turns import Turns
+from monitor.stream.kafka.reader import open_anomalies, read_events
+from monitor.stream.worker.checkpoints import CheckpointStore
+from monitor.stream.worker.lease import Lease
+from monitor.stream.worker.metrics import Metrics
+from monitor.stream.worker.runners import Runner
+from monitor.stream.worker.sink import EventSink
+from monitor.stream.worker.turns import Turns
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Facilities:
+class Services:
     connection: Connection
     store: CheckpointStore
     checkpoint_seconds: float
     lease: Lease
-    outlet: Outlet
+    sink: EventSink
     metrics: Metrics
     turns: Turns
     runner: Callable[[Monitored], Runner]

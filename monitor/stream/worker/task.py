@@ -12,16 +12,16 @@ from typing import NoReturn
 from aiokafka import TopicPartition
 
 from monitor.core.detector import Monitored, Status
-from monitor.stream.checkpoints import Checkpoint
-from monitor.stream.cluster import Topic
-from monitor.stream.facilities import Facilities, in_background
-from monitor.stream.inbox import Inbox
+from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import log
-from monitor.stream.messages import Message
-from monitor.stream.metrics import Vitals
-from monitor.stream.pipeline import Outcome, Pipeline
-from monitor.stream.resuming import Position, Resumer
-from monitor.stream.suspects import Suspects
+from monitor.stream.pipeline.pipeline import Outcome, Pipeline
+from monitor.stream.wire.messages import Message
+from monitor.stream.worker.checkpoints import Checkpoint
+from monitor.stream.worker.inbox import Inbox
+from monitor.stream.worker.metrics import Vitals
+from monitor.stream.worker.poison import PoisonGuard
+from monitor.stream.worker.resuming import Position, Resumer
+from monitor.stream.worker.services import Services, in_background
 
 # One turn of a network that shares the event loop, and of one that shares a child.
 STEP_BYTES, SLOW_STEP_BYTES = 1 << 20, 64 << 10
@@ -32,27 +32,25 @@ IDLE_STATUS_SECONDS = 5
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 60
 
 
-class Lane:
-    def __init__(
-        self, model: Monitored, topic: Topic, place: TopicPartition, inbox: Inbox, facilities: Facilities
-    ) -> None:
+class NetworkTask:
+    def __init__(self, model: Monitored, topic: Topic, tp: TopicPartition, inbox: Inbox, services: Services) -> None:
         self.site, self.inbox, self._slow = model.site, inbox, model.slow
         self.running = False
         """Whether the pipeline's state is that of `position`, apart from a step under way."""
         self.position = Position(0, 0)
         self.stored: Position | None = None
         self.active_at = self._stored_at = self._checkpoint_due = self._status_due = time.monotonic()
-        self._place, self._facilities = place, facilities
-        self._folder = facilities.store.folder(model.site, topic)
-        self._runner = facilities.runner(model)
-        self._resumer = Resumer(model.site, place, self._runner, facilities)
+        self._tp, self._services = tp, services
+        self._folder = services.store.folder(model.site, topic)
+        self._runner = services.runner(model)
+        self._resumer = Resumer(model.site, tp, self._runner, services)
         self._labels, self._log = (model.site.domain, model.site.name), log.bind(network=model.site.name)
-        self._frames = facilities.metrics.frames.labels(*self._labels)
-        self._latency = facilities.metrics.latency.labels(model.site.domain)
+        self._frames = services.metrics.frames.labels(*self._labels)
+        self._latency = services.metrics.latency.labels(model.site.domain)
         self._status: Status | None = None
         self._group_offset = inbox.shared_offset()
         self._turn, self._storing = asyncio.Lock(), asyncio.Lock()
-        self._suspects = Suspects()
+        self._guard = PoisonGuard()
         self._retry_seconds, self._step_seconds = FIRST_RETRY_SECONDS, 0.0
         self._task: asyncio.Task[None] = asyncio.create_task(self._run())
         self._store_task = self._task
@@ -77,12 +75,12 @@ class Lane:
                     if not self.running or position == self.stored:
                         return
                     state = await self._runner.call(Pipeline.snapshot)
-                checkpoint = Checkpoint(position.epoch, self._place.partition, position.offset, state)
+                checkpoint = Checkpoint(position.epoch, self._tp.partition, position.offset, state)
                 await in_background(lambda: self._folder.save(checkpoint))
                 self.stored, self._stored_at = position, taken_at
-                self._suspects.forget_before(position.offset)
+                self._guard.forget_before(position.offset)
         except Exception as error:
-            self._facilities.metrics.checkpoint_failures.labels(*self._labels).inc()
+            self._services.metrics.checkpoint_failures.labels(*self._labels).inc()
             self._log.error("can't store a checkpoint; detection goes on", error=repr(error))
 
     async def close(self) -> None:
@@ -96,14 +94,14 @@ class Lane:
     async def _run(self) -> NoReturn:
         while True:
             try:
-                await self._facilities.lease.settled.wait()
+                await self._services.lease.settled.wait()
                 async with self._turn:
                     self.stored, self.position = await self._resumer.resume(self._folder, self._group_offset)
                     self.running, self._checkpoint_due, self._status_due = True, 0, 0
                 await self._follow()
             except Exception:
                 self.running = False
-                self._facilities.metrics.failures.labels(*self._labels).inc()
+                self._services.metrics.failures.labels(*self._labels).inc()
                 self._log.exception("network failed; it starts again from its checkpoint", after=self._retry_seconds)
             self.inbox.close()
             await asyncio.sleep(self._retry_seconds)
@@ -112,43 +110,43 @@ class Lane:
     async def _follow(self) -> NoReturn:
         while True:
             await self._keep_house()
-            stretch = await self.inbox.take(self.position.offset, TICK_SECONDS)
-            if stretch.out_of_range:
+            batch = await self.inbox.take(self.position.offset, TICK_SECONDS)
+            if batch.out_of_range:
                 async with self._turn:
                     self.position = await self._resumer.rejoin_log(self.position)
                 continue
-            for messages in self._suspects.steps(stretch.messages, SLOW_STEP_BYTES if self._slow else STEP_BYTES):
+            for messages in self._guard.steps(batch.messages, SLOW_STEP_BYTES if self._slow else STEP_BYTES):
                 await self._step(messages)
                 await self._keep_house()
-            self.position = self.position._replace(offset=stretch.end)
+            self.position = self.position._replace(offset=batch.end)
 
     async def _step(self, messages: list[Message]) -> None:
-        outlet = self._facilities.outlet
-        await self._facilities.lease.settled.wait()
+        sink = self._services.sink
+        await self._services.lease.settled.wait()
         async with self._turn:
             outcome = await self._take(messages)
             if outcome.events:
-                self._facilities.turns.rest()
-                await outlet.announce(self.site, outcome.events)
+                self._services.turns.rest()
+                await sink.announce(self.site, outcome.events)
                 self._status_due = 0
             self._status_due = min(self._status_due, time.monotonic() + TICK_SECONDS)
             if outcome.rejections:
-                await outlet.reject(*self._labels, outcome.rejections)
+                await sink.reject(*self._labels, outcome.rejections)
             self.position = self.position._replace(offset=messages[-1].offset + 1)
         self._step_seconds = time.monotonic() - self.active_at
         self._frames.inc(outcome.frames)
         self._latency.observe(max(0, time.time() - messages[0].timestamp / 1000))
-        if outcome.frames and messages[0].offset > self._suspects.last:
+        if outcome.frames and messages[0].offset > self._guard.last:
             self._retry_seconds = FIRST_RETRY_SECONDS
 
     async def _take(self, messages: list[Message]) -> Outcome:
-        if rejection := self._suspects.verdict(messages):
+        if rejection := self._guard.verdict(messages):
             self._checkpoint_due = 0
             return Outcome(rejections=[rejection])
         try:
             return await self._runner.call(Pipeline.take, messages)
         except Exception as error:
-            self._suspects.accuse(messages, error)
+            self._guard.accuse(messages, error)
             raise
 
     async def _keep_house(self) -> None:
@@ -157,7 +155,7 @@ class Lane:
             self._stored_at = now
         elif now >= self._checkpoint_due and not self._storing.locked():
             # Networks that started together would otherwise all stop for their snapshots at once.
-            self._checkpoint_due = now + self._facilities.checkpoint_seconds * random.uniform(0.5, 1)
+            self._checkpoint_due = now + self._services.checkpoint_seconds * random.uniform(0.5, 1)
             self._store_task = asyncio.create_task(self.checkpoint())
         if now >= self._status_due:
             self._status_due = now + IDLE_STATUS_SECONDS

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from monitor.stream.messages import Message
+from monitor.stream.wire.messages import Message
 
 # The topic, partition and offset lead to the whole message, so the start of it is enough here.
 EXCERPT_BYTES = 1024

@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from monitor.core.detector import Monitored
 from monitor.stream.connection import Connection
-from monitor.stream.heap import settle_heap
 from monitor.stream.logs import log
-from monitor.stream.member import Member
-from monitor.stream.probes import why_not_alive, why_not_ready
-from monitor.stream.settings import WorkerSettings
-from monitor.stream.web import serving
+from monitor.stream.worker.heap import settle_heap
+from monitor.stream.worker.member import Member
+from monitor.stream.worker.probes import why_not_alive, why_not_ready
+from monitor.stream.worker.settings import WorkerSettings
+from monitor.stream.worker.web import serving
 
 # While one thread works through a long step, every hand-over between the others waits this long for the interpreter.
 SWITCH_SECONDS = 0.001

@@ -25,8 +25,8 @@ from faust.types import TP, ConsumerMessage
 from mode import CrashingSupervisor
 
 from monitor.stream.connection import Connection
-from monitor.stream.fetching import Stretch
-from monitor.stream.group import GroupConsumer
+from monitor.stream.kafka.fetching import RecordBatch
+from monitor.stream.kafka.group import GroupConsumer
 
 T = TypeVar("T")
 
@@ -41,13 +41,13 @@ BATCH_BYTES = 256 << 10
 class Processor(Protocol):
     """What the app drives."""
 
-    async def on_assigned(self, places: set[TopicPartition], generation: int) -> None: ...
+    async def on_assigned(self, tps: set[TopicPartition], generation: int) -> None: ...
 
     async def on_revoked(self) -> None: ...
 
-    async def fetch(self) -> list[Stretch]: ...
+    async def fetch(self) -> list[RecordBatch]: ...
 
-    async def accept(self, stretch: Stretch) -> None: ...
+    async def accept(self, batch: RecordBatch) -> None: ...
 
 
 class StreamApp(faust.App):
@@ -95,16 +95,16 @@ class StreamApp(faust.App):
     def in_consumer_thread(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self.consumer._thread.thread_loop))
 
-    def _agent(self) -> Callable[[AsyncIterable[list[Stretch]]], Awaitable[None]]:
-        async def agent(fetches: AsyncIterable[list[Stretch]]) -> None:
-            async for stretches in fetches:
-                for stretch in stretches:
-                    await self.processor.accept(stretch)
+    def _agent(self) -> Callable[[AsyncIterable[list[RecordBatch]]], Awaitable[None]]:
+        async def agent(fetches: AsyncIterable[list[RecordBatch]]) -> None:
+            async for batches in fetches:
+                for batch in batches:
+                    await self.processor.accept(batch)
 
         return agent
 
     async def _assigned(self, _app: object, assigned: set[TP], **_signal: object) -> None:
-        await self.processor.on_assigned({TopicPartition(*place) for place in assigned}, self.consumer_generation_id)
+        await self.processor.on_assigned({TopicPartition(*tp) for tp in assigned}, self.consumer_generation_id)
 
     async def _revoked(self, _app: object, _revoked: set[TP], **_signal: object) -> None:
         await self.processor.on_revoked()
@@ -157,7 +157,7 @@ class _Consumer(driver.Consumer):
         """Each fetch says where it starts."""
         return {}
 
-    def verify_event_path(self, _now: float, _place: TP) -> None:
+    def verify_event_path(self, _now: float, _tp: TP) -> None:
         """Faust would complain that nothing is acknowledged."""
 
     async def _drain_messages(self, fetcher: Any) -> None:
@@ -167,12 +167,12 @@ class _Consumer(driver.Consumer):
                 continue
             generation = self.app.consumer_generation_id
             by_topic = defaultdict(list)
-            for stretch in await self.app.processor.fetch():
-                by_topic[stretch.place.topic].append(stretch)
-            for stretches in by_topic.values():
+            for batch in await self.app.processor.fetch():
+                by_topic[batch.tp.topic].append(batch)
+            for batches in by_topic.values():
                 if self.flow_active and generation == self.app.consumer_generation_id:
-                    place = TP(*stretches[0].place)
-                    fields = (*place, stretches[0].start, 0.0, 0, None, b"", stretches, None, 0, 0, place)
+                    tp = TP(*batches[0].tp)
+                    fields = (*tp, batches[0].start, 0.0, 0, None, b"", batches, None, 0, 0, tp)
                     await self.callback(ConsumerMessage(*fields, generation_id=generation))
 
 

@@ -14,8 +14,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from monitor.core.clock import Micros
 from monitor.core.detector import Monitored
-from monitor.stream.pipeline import Pipeline
-from monitor.stream.turns import Turns
+from monitor.stream.pipeline.pipeline import Pipeline
+from monitor.stream.worker.turns import Turns
 
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")

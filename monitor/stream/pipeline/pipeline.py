@@ -10,10 +10,10 @@ from monitor.core.detector import Monitored, Status
 from monitor.core.errors import InputError
 from monitor.core.events import Event, Stage
 from monitor.core.packing import pack, unpack
-from monitor.stream.alignment import Aligner, Alignment
-from monitor.stream.messages import Forwarded, Message
-from monitor.stream.rejections import Reason, Rejection
+from monitor.stream.pipeline.alignment import Aligner, Alignment
 from monitor.stream.wire import Decoder, Frames
+from monitor.stream.wire.messages import Forwarded, Message
+from monitor.stream.wire.rejections import Reason, Rejection
 
 
 @dataclass

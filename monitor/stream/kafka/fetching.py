@@ -17,9 +17,9 @@ from aiokafka import TopicPartition
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from monitor.stream.connection import Connection
+from monitor.stream.kafka.polling import open_consumer, sort_out
 from monitor.stream.logs import Throttle, log
-from monitor.stream.messages import Message
-from monitor.stream.polling import open_consumer, sort_out
+from monitor.stream.wire.messages import Message
 
 # Handing messages over costs as much as hundreds of frames, so those that come this close together go as one.
 LINGER_SECONDS = 0.003
@@ -30,10 +30,10 @@ _SETTINGS = {"auto.offset.reset": "error", "queued.max.messages.kbytes": 4 << 10
 
 
 @dataclass(frozen=True)
-class Stretch:
+class RecordBatch:
     """All that a partition holds from `start` until just before `end`."""
 
-    place: TopicPartition
+    tp: TopicPartition
     start: int
     end: int
     messages: list[Message]
@@ -41,7 +41,7 @@ class Stretch:
     """Whether the partition has no offset `start`, any longer or yet."""
 
 
-class StretchReader:
+class Fetcher:
     """One thread owns the consumer, so that waiting for it and closing it hold nothing else up."""
 
     def __init__(self, connection: Connection) -> None:
@@ -52,7 +52,7 @@ class StretchReader:
         self.ends: dict[TopicPartition, int] = {}
         """The offset after each partition's last, as of the latest fetch."""
 
-    async def stretches(self, starts: Mapping[TopicPartition, int], patience: float) -> list[Stretch]:
+    async def batches(self, starts: Mapping[TopicPartition, int], patience: float) -> list[RecordBatch]:
         return await asyncio.wrap_future(self._thread.submit(self._read, starts, patience))
 
     def restart(self) -> None:
@@ -63,7 +63,7 @@ class StretchReader:
         self.restart()
         self._thread.shutdown(wait=False)
 
-    def _read(self, starts: Mapping[TopicPartition, int], patience: float) -> list[Stretch]:
+    def _read(self, starts: Mapping[TopicPartition, int], patience: float) -> list[RecordBatch]:
         consumer = self._consumer = self._consumer or self._connect(starts)
         self._move_to(consumer, starts)
         records: list[Any] = consumer.consume(MOST_MESSAGES, 0)
@@ -74,57 +74,57 @@ class StretchReader:
         by_place = defaultdict(list)
         for message in messages:
             by_place[message.topic, message.partition].append(message)
-        for place in starts:
-            if own := by_place[place]:
-                self._positions[place] = own[-1].offset + 1
-            if (end := consumer.get_watermark_offsets(_spelled(place), cached=True)[1]) >= 0:
-                self.ends[place] = end
-        troubled = {place for notice in notices if (place := self._heed(notice))}
+        for tp in starts:
+            if own := by_place[tp]:
+                self._positions[tp] = own[-1].offset + 1
+            if (end := consumer.get_watermark_offsets(_spelled(tp), cached=True)[1]) >= 0:
+                self.ends[tp] = end
+        troubled = {tp for notice in notices if (tp := self._heed(notice))}
         found = [
-            Stretch(place, start, self._positions[place], by_place[place])
-            for place, start in starts.items()
-            if self._positions[place] != start
+            RecordBatch(tp, start, self._positions[tp], by_place[tp])
+            for tp, start in starts.items()
+            if self._positions[tp] != start
         ]
         if troubled:
-            unmoved = (place for place in troubled if self._positions[place] == starts[place])
-            lacking = [place for place in unmoved if self._lacks(consumer, place, starts[place])]
-            found += [Stretch(place, starts[place], starts[place], [], out_of_range=True) for place in lacking]
+            unmoved = (tp for tp in troubled if self._positions[tp] == starts[tp])
+            lacking = [tp for tp in unmoved if self._lacks(consumer, tp, starts[tp])]
+            found += [RecordBatch(tp, starts[tp], starts[tp], [], out_of_range=True) for tp in lacking]
             self._disconnect()
             time.sleep(0 if found else patience)
         return found
 
     def _heed(self, notice: Any) -> TopicPartition | None:
         """Return the partition if the consumer may have given up on it."""
-        place, error = TopicPartition(notice.topic(), notice.partition()), notice.error()
-        if place not in self._positions:
+        tp, error = TopicPartition(notice.topic(), notice.partition()), notice.error()
+        if tp not in self._positions:
             return None
         if error.code() == KafkaError._PARTITION_EOF:
             # Transactions leave offsets that no message has.
-            self._positions[place] = max(self._positions[place], notice.offset())
+            self._positions[tp] = max(self._positions[tp], notice.offset())
             return None
         if self._throttle.allows(error.name()):
-            log.warning("a fetch failed", topic=place.topic, partition=place.partition, error=error.str())
-        return place
+            log.warning("a fetch failed", topic=tp.topic, partition=tp.partition, error=error.str())
+        return tp
 
     def _move_to(self, consumer: Consumer, starts: Mapping[TopicPartition, int]) -> None:
         """The library drops what it had fetched of a partition that is taken from it."""
-        if stale := [place for place, position in self._positions.items() if starts.get(place) != position]:
-            consumer.incremental_unassign([_spelled(place) for place in stale])
-        if new := [place for place, start in starts.items() if self._positions.get(place) != start]:
-            consumer.incremental_assign([_spelled(place, starts[place]) for place in new])
+        if stale := [tp for tp, position in self._positions.items() if starts.get(tp) != position]:
+            consumer.incremental_unassign([_spelled(tp) for tp in stale])
+        if new := [tp for tp, start in starts.items() if self._positions.get(tp) != start]:
+            consumer.incremental_assign([_spelled(tp, starts[tp]) for tp in new])
         self._positions = dict(starts)
 
-    def _lacks(self, consumer: Consumer, place: TopicPartition, offset: int) -> bool:
+    def _lacks(self, consumer: Consumer, tp: TopicPartition, offset: int) -> bool:
         with suppress(KafkaException):
-            first, end = consumer.get_watermark_offsets(_spelled(place), ANSWER_SECONDS)
+            first, end = consumer.get_watermark_offsets(_spelled(tp), ANSWER_SECONDS)
             return not first <= offset <= end
         return False
 
-    def _connect(self, places: Collection[TopicPartition]) -> Consumer:
+    def _connect(self, tps: Collection[TopicPartition]) -> Consumer:
         consumer = open_consumer(self._connection, _SETTINGS)
         # Asking first finds the leaders, which the library would otherwise wait half a second for.
         with suppress(KafkaException):
-            for topic in {place.topic for place in places}:
+            for topic in {tp.topic for tp in tps}:
                 consumer.list_topics(topic, ANSWER_SECONDS)
         return consumer
 
@@ -134,5 +134,5 @@ class StretchReader:
             consumer.close()
 
 
-def _spelled(place: TopicPartition, *offset: int) -> confluent_kafka.TopicPartition:
-    return confluent_kafka.TopicPartition(*place, *offset)
+def _spelled(tp: TopicPartition, *offset: int) -> confluent_kafka.TopicPartition:
+    return confluent_kafka.TopicPartition(*tp, *offset)

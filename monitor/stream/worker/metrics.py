@@ -15,7 +15,7 @@ from monitor.core.clock import SECOND
 from monitor.core.detector import Status
 from monitor.core.events import Kind, Stage
 from monitor.core.sensors import Site
-from monitor.stream.rejections import Reason
+from monitor.stream.wire.rejections import Reason
 
 MOST_SENSORS_NAMED = 100
 

@@ -12,15 +12,15 @@ from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.progress import progress
 from monitor.core.sensors import Site
-from monitor.stream.alignment import CLOCK_TOLERANCE
-from monitor.stream.cluster import Cluster, home_partition
 from monitor.stream.connection import Connection
-from monitor.stream.messages import Message, in_batches
-from monitor.stream.pipeline import Pipeline
-from monitor.stream.reader import read_batches
+from monitor.stream.kafka.cluster import Cluster, home_partition
+from monitor.stream.kafka.reader import read_batches
+from monitor.stream.pipeline.alignment import CLOCK_TOLERANCE
+from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.recording import recorded_readings
-from monitor.stream.rejections import Reason
 from monitor.stream.wire import Frames
+from monitor.stream.wire.messages import Message, in_batches
+from monitor.stream.wire.rejections import Reason
 
 BATCH_BYTES = 2 << 20
 # After this many in a row that are later than a time range, none of its stragglers is to be expected.

@@ -26,6 +26,6 @@ class GroupConsumer(AIOKafkaConsumer):  # type: ignore[misc]
             with self._subscription.fetch_context():
                 self._coordinator.check_errors()
 
-    async def bounds(self, place: TopicPartition) -> tuple[int, int]:
+    async def bounds(self, tp: TopicPartition) -> tuple[int, int]:
         """Return the first offset that a partition holds, and the one after its last."""
-        return (await self.beginning_offsets([place]))[place], (await self.end_offsets([place]))[place]
+        return (await self.beginning_offsets([tp]))[tp], (await self.end_offsets([tp]))[tp]

@@ -8,12 +8,12 @@ from aiokafka import TopicPartition
 from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.sensors import Site
-from monitor.stream.checkpoints import CheckpointFolder, Found
-from monitor.stream.facilities import Facilities, in_background
 from monitor.stream.logs import log
-from monitor.stream.metrics import Break
-from monitor.stream.pipeline import Pipeline
-from monitor.stream.runners import Runner
+from monitor.stream.pipeline.pipeline import Pipeline
+from monitor.stream.worker.checkpoints import CheckpointFolder, Found
+from monitor.stream.worker.metrics import Break
+from monitor.stream.worker.runners import Runner
+from monitor.stream.worker.services import Services, in_background
 
 
 class Position(NamedTuple):
@@ -23,13 +23,13 @@ class Position(NamedTuple):
 
 
 class Resumer:
-    def __init__(self, site: Site, place: TopicPartition, runner: Runner, facilities: Facilities) -> None:
-        self._site, self._place, self._runner, self._facilities = site, place, runner, facilities
+    def __init__(self, site: Site, tp: TopicPartition, runner: Runner, services: Services) -> None:
+        self._site, self._tp, self._runner, self._services = site, tp, runner, services
 
     async def resume(self, folder: CheckpointFolder, group_offset: int) -> tuple[Position | None, Position]:
         """Start the pipeline. Return the position of the checkpoint that it came from, and its own."""
         found, cleared = await self._restore(folder)
-        first, end = await self._facilities.bounds(self._place)
+        first, end = await self._services.bounds(self._tp)
         for name in found.damaged:
             self._note(Break.CHECKPOINT_DAMAGED, "a checkpoint is damaged; going back to the one before", file=name)
         if found.other_topic:
@@ -37,25 +37,25 @@ class Resumer:
         if (checkpoint := found.checkpoint) is None:
             if await self._adopt_orphans() or found.damaged or group_offset > first:
                 self._note(Break.STATE_LOST, "no checkpoint; working the state out again from the oldest reading")
-            log.info("network started", network=self._site.name, partition=self._place.partition, offset=first)
+            log.info("network started", network=self._site.name, partition=self._tp.partition, offset=first)
             return None, Position(found.last_epoch + 1, first)
 
         stored, position = Position(checkpoint.epoch, checkpoint.offset), Position(found.last_epoch, checkpoint.offset)
         if cleared is not None:
             self._note(Break.MODEL_REPLACED, "the model has changed; open anomalies are cleared", count=len(cleared))
-            await self._facilities.outlet.announce(self._site, cleared)
+            await self._services.sink.announce(self._site, cleared)
             position = Position(found.last_epoch + 1, checkpoint.offset)
-        if checkpoint.partition != self._place.partition or checkpoint.offset > end:
+        if checkpoint.partition != self._tp.partition or checkpoint.offset > end:
             self._note(Break.LOG_CHANGED, "the topic was repartitioned or cut short; reading it from its start")
             position = Position(found.last_epoch + 1, first)
         if position != stored:
             await self._adopt_orphans({event.subject for event in cleared or ()})
-        log.info("network resumed", network=self._site.name, partition=self._place.partition, offset=position.offset)
+        log.info("network resumed", network=self._site.name, partition=self._tp.partition, offset=position.offset)
         return stored, position
 
     async def rejoin_log(self, position: Position) -> Position:
         """Go on from the oldest message, because the partition doesn't have the next one."""
-        first, _ = await self._facilities.bounds(self._place)
+        first, _ = await self._services.bounds(self._tp)
         if position.offset < first:
             text = "messages expired before they were read; going on from the oldest that is left"
             self._note(Break.READINGS_EXPIRED, text, missed=first - position.offset)
@@ -78,10 +78,10 @@ class Resumer:
                 unreadable.add(found.checkpoint.name)
 
     async def _adopt_orphans(self, cleared: Container[str] = ()) -> bool:
-        announced = [event for event in await self._facilities.announced(self._site) if event.subject not in cleared]
+        announced = [event for event in await self._services.announced(self._site) if event.subject not in cleared]
         await self._runner.call(Pipeline.adopt, announced)
         return bool(announced)
 
     def _note(self, cause: Break, text: str, **details: object) -> None:
-        self._facilities.metrics.breaks.labels(self._site.domain, self._site.name, cause).inc()
+        self._services.metrics.breaks.labels(self._site.domain, self._site.name, cause).inc()
         log.warning(text, network=self._site.name, cause=str(cause), **details)

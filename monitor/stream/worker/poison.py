@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from itertools import groupby
 
-from monitor.stream.messages import Message, in_batches
-from monitor.stream.rejections import Reason, Rejection
+from monitor.stream.wire.messages import Message, in_batches
+from monitor.stream.wire.rejections import Reason, Rejection
 
 _NOT_THE_MESSAGE = BrokenExecutor, OSError, MemoryError
 
 
-class Suspects:
+class PoisonGuard:
     def __init__(self) -> None:
         self.last = -1
         """The offset of the latest message that was ever suspected."""

@@ -19,7 +19,7 @@ import fsspec
 from monitor.core.errors import InputError
 from monitor.core.packing import pack, unpack
 from monitor.core.sensors import Site
-from monitor.stream.cluster import Topic
+from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import without_secrets
 
 KEPT = 3

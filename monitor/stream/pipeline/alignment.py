@@ -19,9 +19,9 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros, to_rfc3339
 from monitor.core.readings import Readings
-from monitor.stream.election import Election
-from monitor.stream.rejections import Reason
+from monitor.stream.pipeline.watermark import Election
 from monitor.stream.wire import Frames
+from monitor.stream.wire.rejections import Reason
 
 # Unless the user sets the wait, it is this many of the sensors' usual intervals, and no shorter than the
 # delays of a wide-area network.

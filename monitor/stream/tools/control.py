@@ -4,7 +4,7 @@ from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
-from monitor.stream.reader import open_anomalies, read_events
+from monitor.stream.kafka.reader import open_anomalies, read_events
 
 
 def find_subject(connection: Connection, site: Site, name: str) -> tuple[str, bool]:

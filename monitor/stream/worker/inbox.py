@@ -11,19 +11,19 @@ from dataclasses import replace
 from aiokafka import TopicPartition
 
 from monitor.stream.connection import Connection
-from monitor.stream.fetching import Stretch, StretchReader
-from monitor.stream.messages import Message
+from monitor.stream.kafka.fetching import Fetcher, RecordBatch
+from monitor.stream.wire.messages import Message
 
 # With this much waiting for a network, its messages are left to Kafka to keep.
 OVERFLOW_BYTES = 16 << 20
 
 
 class Inbox:
-    def __init__(self, connection: Connection, place: TopicPartition, key: bytes, shared: Callable[[], int]) -> None:
+    def __init__(self, connection: Connection, tp: TopicPartition, key: bytes, shared: Callable[[], int]) -> None:
         """`shared` gives the offset up to which the shared reader has handed messages out."""
-        self._connection, self._place, self._key, self.shared_offset = connection, place, key, shared
+        self._connection, self._tp, self._key, self.shared_offset = connection, tp, key, shared
         self._arrival = asyncio.Event()
-        self._own_reader: StretchReader | None = None
+        self._own_reader: Fetcher | None = None
         self._messages: list[Message] = []
         self.weight = 0
         self._truncated = False
@@ -49,7 +49,7 @@ class Inbox:
         """The broker has lost the end of the partition, so that offsets will be used again."""
         self._truncated = True
 
-    async def take(self, offset: int, patience: float) -> Stretch:
+    async def take(self, offset: int, patience: float) -> RecordBatch:
         """Return what follows an offset, which is nothing if `patience` seconds pass first."""
         if offset >= self._start:
             self.close()
@@ -60,22 +60,22 @@ class Inbox:
                 alarm.cancel()
         if self._truncated:
             self._truncated = False
-            return Stretch(self._place, offset, offset, [], out_of_range=True)
+            return RecordBatch(self._tp, offset, offset, [], out_of_range=True)
         if offset < self._start:
             return await self._read_missed(offset, patience)
         messages = [message for message in self._messages if message.offset >= offset]
         self.empty()
-        return Stretch(self._place, offset, max(offset, self._start), messages)
+        return RecordBatch(self._tp, offset, max(offset, self._start), messages)
 
     def close(self) -> None:
         reader, self._own_reader = self._own_reader, None
         if reader:
             reader.close()
 
-    async def _read_missed(self, offset: int, patience: float) -> Stretch:
-        self._own_reader = self._own_reader or StretchReader(self._connection)
-        for stretch in await self._own_reader.stretches({self._place: offset}, patience):
-            end = max(offset, min(stretch.end, self._start))
-            ours = [message for message in stretch.messages if message.key == self._key and message.offset < end]
-            return replace(stretch, end=end, messages=ours)
-        return Stretch(self._place, offset, offset, [])
+    async def _read_missed(self, offset: int, patience: float) -> RecordBatch:
+        self._own_reader = self._own_reader or Fetcher(self._connection)
+        for batch in await self._own_reader.batches({self._tp: offset}, patience):
+            end = max(offset, min(batch.end, self._start))
+            ours = [message for message in batch.messages if message.key == self._key and message.offset < end]
+            return replace(batch, end=end, messages=ours)
+        return RecordBatch(self._tp, offset, offset, [])

@@ -9,7 +9,7 @@ from monitor.core.progress import progress
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.publisher import Publisher
-from monitor.stream.replay import messages_of_recording
+from monitor.stream.tools.replay import messages_of_recording
 
 # Small enough that the progress bar moves while readings are paced.
 FRAMES_PER_TICK = 1024

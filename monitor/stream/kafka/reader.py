@@ -11,11 +11,11 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
 from monitor.core.events import Event, Stage
-from monitor.stream.cluster import PATIENCE_SECONDS, Cluster
 from monitor.stream.connection import Connection
-from monitor.stream.messages import Message
-from monitor.stream.polling import open_consumer, sort_out
+from monitor.stream.kafka.cluster import PATIENCE_SECONDS, Cluster
+from monitor.stream.kafka.polling import open_consumer, sort_out
 from monitor.stream.wire import decode_event
+from monitor.stream.wire.messages import Message
 
 # How often a follower looks for topics and partitions that are new.
 DISCOVERY_SECONDS = 1
@@ -88,15 +88,15 @@ class _Reading:
         if not (new := found - self._partitions):
             return
         # Asking first also finds the leaders, which the library would otherwise wait half a second for.
-        for place in new:
-            self._ends[place] = self._consumer.get_watermark_offsets(TopicPartition(*place), PATIENCE_SECONDS)[1]
-        starts = [TopicPartition(*place, OFFSET_BEGINNING) for place in new]
+        for tp in new:
+            self._ends[tp] = self._consumer.get_watermark_offsets(TopicPartition(*tp), PATIENCE_SECONDS)[1]
+        starts = [TopicPartition(*tp, OFFSET_BEGINNING) for tp in new]
         if self._since is not None and not self._cluster.embedded:
-            times = [TopicPartition(*place, max(0, self._since // 1000)) for place in new]
+            times = [TopicPartition(*tp, max(0, self._since // 1000)) for tp in new]
             starts = self._consumer.offsets_for_times(times, timeout=PATIENCE_SECONDS)
         self._consumer.incremental_assign(starts)
         self._partitions |= new
-        self._unfinished |= {place for place in new if self._ends[place]}
+        self._unfinished |= {tp for tp in new if self._ends[tp]}
 
     def follow(self, stop: Signal) -> Iterator[list[Message]]:
         discovered = time.monotonic()

@@ -6,7 +6,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from monitor.stream.connection import Connection
-from monitor.stream.messages import Headers, Message
+from monitor.stream.wire.messages import Headers, Message
 
 _SETTINGS = {
     "group.id": "mainsight-reader",  # the library wants one; the group is never joined
@@ -33,8 +33,8 @@ def sort_out(records: list[Any]) -> tuple[list[Message], list[Any]]:
     messages, notices = [], []
     for record in records:
         if (error := record.error()) is None:
-            place = record.topic(), record.partition(), record.offset()
-            messages.append(Message(*place, record.timestamp()[1], record.key(), record.value(), _headers(record)))
+            tp = record.topic(), record.partition(), record.offset()
+            messages.append(Message(*tp, record.timestamp()[1], record.key(), record.value(), _headers(record)))
         elif error.fatal() or error.code() in _LASTING_ERRORS:
             raise KafkaException(error)
         else:

@@ -11,20 +11,20 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 from monitor.core.clock import to_rfc3339
 from monitor.core.events import Event
 from monitor.core.sensors import Site
-from monitor.stream.cluster import Topic, home_partition
-from monitor.stream.lease import Lease
+from monitor.stream.kafka.cluster import Topic, home_partition
 from monitor.stream.logs import Throttle, log
-from monitor.stream.messages import ORIGIN_HEADER, Headers, Message
-from monitor.stream.metrics import Metrics
-from monitor.stream.rejections import Reason, Rejection
 from monitor.stream.wire import EVENT_HEADERS, encode_event
+from monitor.stream.wire.messages import ORIGIN_HEADER, Headers, Message
+from monitor.stream.wire.rejections import Reason, Rejection
+from monitor.stream.worker.lease import Lease
+from monitor.stream.worker.metrics import Metrics
 
 RETRY_SECONDS = 0.5
 
 _Record = tuple[bytes | None, bytes | None, Headers]
 
 
-class Outlet:
+class EventSink:
     def __init__(
         self, producer: Callable[[], AIOKafkaProducer], events: Topic, rejected: Topic, lease: Lease, metrics: Metrics
     ) -> None:

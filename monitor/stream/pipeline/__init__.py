@@ -1,0 +1,1 @@
+"""One network's messages in, events out. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,1 @@
+"""What the command line does with topics, outside a worker."""
