@@ -10,13 +10,21 @@ from monitor.core.arrays import Floats, Ints
 
 
 class SensorKind(StrEnum):
-    """What a sensor measures. Inside, pressures and levels are in m of water, flows in m³/h and angles in rad."""
+    """What a sensor measures.
+
+    Inside, pressures and levels are in m of water, flows in m³/h, angles in rad, currents in A and frequencies in Hz.
+    Voltages are in V, or stay in pu.
+    """
 
     PRESSURE = "pressure"
     LEVEL = "level"
     FLOW = "flow"
     DEMAND = "demand"
     ANGLE = "angle"
+    VOLTAGE = "voltage"
+    FREQUENCY = "frequency"
+    CURRENT = "current"
+    CURRENT_ANGLE = "current_angle"
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,10 @@ _INSIDE_UNITS = {
     SensorKind.FLOW: ("m**3/hour",),
     SensorKind.DEMAND: ("m**3/hour",),
     SensorKind.ANGLE: ("radian",),
+    SensorKind.VOLTAGE: ("volt",),
+    SensorKind.FREQUENCY: ("hertz",),
+    SensorKind.CURRENT: ("ampere",),
+    SensorKind.CURRENT_ANGLE: ("radian",),
 }
 
 # Letter case is not to be trusted in an export, and SI prefixes depend on it, so spellings are listed.
@@ -47,6 +51,11 @@ _SPELLINGS = {
     "acre_foot/day": "afd",
     "degree": "deg|degree|degrees|°",
     "radian": "rad|radian|radians",
+    "volt": "v|volt|volts",
+    "kilovolt": "kv",
+    "hertz": "hz",
+    "ampere": "a|amp|amps|ampere|amperes",
+    "kiloampere": "ka",
 }
 _EXPRESSIONS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings.split("|")}
 _EXAMPLES = {
@@ -55,6 +64,10 @@ _EXAMPLES = {
     SensorKind.FLOW: "m3/h, L/s, gpm, MLD or MGD",
     SensorKind.DEMAND: "m3/h, L/s, L/h or gpm",
     SensorKind.ANGLE: "deg or rad",
+    SensorKind.VOLTAGE: "pu, kV or V",
+    SensorKind.FREQUENCY: "Hz",
+    SensorKind.CURRENT: "A or kA",
+    SensorKind.CURRENT_ANGLE: "deg or rad",
 }
 _PLAIN = str.maketrans("²³₂", "232", " .^*[]()")
 
@@ -64,12 +77,26 @@ def make_sensor(name: str, kind: SensorKind, element: str, unit: str) -> Sensor:
 
 
 def is_unit(text: str) -> bool:
-    return text.lower().translate(_PLAIN) in _EXPRESSIONS
+    return text.lower().translate(_PLAIN) in _EXPRESSIONS or is_per_unit(text)
+
+
+def is_per_unit(text: str) -> bool:
+    return text.lower().translate(_PLAIN) in ("pu", "perunit")
+
+
+def conversion(sensor: Sensor, unit: str) -> float:
+    """Return what a value in `unit` is multiplied by to be in the sensor's own."""
+    factor = unit_scale(sensor.kind, unit) / sensor.scale
+    if is_per_unit(unit) != is_per_unit(sensor.unit):
+        raise InputError(f"{unit} can't be converted to {sensor.unit}; list the sensor in {unit} and fit again")
+    return factor
 
 
 @cache
 def unit_scale(kind: SensorKind, unit: str) -> float:
     """Return how many inside units one `unit` is."""
+    if kind == SensorKind.VOLTAGE and is_per_unit(unit):
+        return 1.0
     import pint  # a third of a second, which only fitting has to pay
 
     if expression := _EXPRESSIONS.get(unit.lower().translate(_PLAIN)):

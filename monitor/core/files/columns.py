@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names, fold
 from monitor.core.sensors import Site
-from monitor.core.units import is_unit, unit_scale
+from monitor.core.units import conversion, is_unit
 
 _TIME = ("time", "timestamp", "datetime", "dateandtime", "date", "ts")
 _SENSOR = (
@@ -98,7 +98,7 @@ class ColumnFinder:
         """Return what a value in `unit` is multiplied by to be in the sensor's own."""
         sensor = self._site.sensors[position]
         try:
-            return unit_scale(sensor.kind, unit) / sensor.scale if unit else 1.0
+            return conversion(sensor, unit) if unit else 1.0
         except InputError as error:
             raise InputError(f"the readings of {sensor.name!r}: {error}") from None
 
