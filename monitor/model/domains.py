@@ -7,7 +7,8 @@ from typing import Any
 from monitor.core.domain import Domain
 from monitor.core.errors import InputError
 
-SUFFIXES = {".inp": "water", ".m": "power", ".json": "power"}
+SUFFIXES = {".inp": "water", ".m": "power", ".json": "power", ".raw": "power", ".rawx": "power", ".zip": "power"}
+NETWORK_FORMATS = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip"
 
 
 def domain_named(name: str) -> Domain[Any, Any]:
@@ -19,5 +20,5 @@ def domain_named(name: str) -> Domain[Any, Any]:
 
 def domain_of(network: Path) -> Domain[Any, Any]:
     if network.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{network} is not a network file: give EPANET .inp, MATPOWER .m or pandapower .json")
+        raise InputError(f"{network} is not a network file: give {NETWORK_FORMATS}")
     return domain_named(SUFFIXES[network.suffix.lower()])
