@@ -28,6 +28,7 @@ MOST_BUSES = 100_000
 COUPLER_REACTANCE = 1e-5  # pu, for a branch that has no impedance
 RATING_PER_MW = 1.2  # a machine's MVA over the most MW that it gives
 PLACEHOLDER_LIMIT = 9000.0  # MW: files write 9999 and the like for "no limit"
+PLACEHOLDERS = (9900.0, 9999.0, 99999.0)  # MVA
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,11 @@ def _solved(grid: Grid, slack: Mask, source: str) -> Grid:
 def _ratings(gen: Floats, base_mva: float) -> Floats:
     """Estimate each machine's MVA. Most files repeat the system's base as the machine's, which says nothing."""
     limit = np.where(np.abs(gen[:, PMAX]) < PLACEHOLDER_LIMIT, gen[:, PMAX], 0)
-    stated = np.where((gen[:, MBASE] != base_mva) & (gen[:, MBASE] < PLACEHOLDER_LIMIT), gen[:, MBASE], 0)
-    rating = np.maximum(stated, RATING_PER_MW * np.maximum(limit, np.hypot(gen[:, PG], gen[:, QG])))
+    base = gen[:, MBASE]
+    # An equivalent of a neighbouring system may be far larger than any one machine.
+    stated = np.where((base != base_mva) & ~np.isin(base, PLACEHOLDERS) & (base < PLACEHOLDERS[-1]), base, 0)
+    needed = np.maximum(limit, np.hypot(gen[:, PG], gen[:, QG]))
+    rating = np.where(stated >= needed, stated, RATING_PER_MW * needed)
     known = rating[rating > 0]
     return np.maximum(rating, np.median(known) / 10 if len(known) else base_mva)
 

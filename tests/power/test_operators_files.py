@@ -1,0 +1,141 @@
+"""PSS/E and CGMES cases, and COMTRADE recordings."""
+
+import struct
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from monitor import InputError
+from monitor.core.sensors import SensorKind, Site
+from monitor.core.units import make_sensor
+from monitor.power.formats.comtrade_records import read_comtrade
+from monitor.power.formats.reading import read_grid
+
+# Two circuits, a spare line, a tap, and a generator that holds the voltage of another bus than its own.
+RAW = """0, 100.00, 33, 0, 0, 50.00 / made for this test
+four buses
+
+101,'NORTH', 400.0,3,1,1,1,1.02,0.0,1.1,0.9,1.1,0.9
+205,'SOUTH', 400.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
+310,'EAST', 400.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
+311,'PLANT', 20.0,2,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9
+0 / END OF BUS DATA, BEGIN LOAD DATA
+205,'1',1,1,1,400.0,80.0,0,0,0,0,1,1,0
+0 / END OF LOAD DATA, BEGIN FIXED SHUNT DATA
+205,'1',1,0.0,50.0
+0 / END OF FIXED SHUNT DATA, BEGIN GENERATOR DATA
+101,'1',250.0,0,500,-500,1.02,0,600,0,0.25,0,0,1,1,100,500,0,1,1
+311,'1',150.0,0,500,-500,1.01,310,300,0,0.25,0,0,1,1,100,250,0,1,1
+0 / END OF GENERATOR DATA, BEGIN BRANCH DATA
+101,205,'1',0.004,0.05,0.10,0,0,0,0,0,0,0,1,1,0,1,1
+101,205,'2',0.005,0.06,0.10,0,0,0,0,0,0,0,1,1,0,1,1
+205,310,'1',0.003,0.04,0.05,0,0,0,0,0,0,0,1,1,0,1,1
+101,310,'1',0.003,0.07,0.05,0,0,0,0,0,0,0,0,1,0,1,1
+0 / END OF BRANCH DATA, BEGIN TRANSFORMER DATA
+310,311,0,'1',1,1,1,0,0,2,'STEP UP',1,1,1,0,1,0,1,0,1,' '
+0.0,0.04,100.0
+1.025,0,0,0,0,0,0,0,1.1,0.9,1.1,0.9,33,0,0,0,0
+1.0,0
+0 / END OF TRANSFORMER DATA
+Q
+"""
+
+
+@pytest.fixture(scope="module")
+def powsybl():
+    return pytest.importorskip("pypowsybl")
+
+
+def solved(network, powsybl):
+    powsybl.loadflow.run_ac(network, powsybl.loadflow.Parameters(distributed_slack=False))
+    return network
+
+
+def assert_same_flows(grid, network):
+    theirs, ours = network.get_branches().dropna(subset="p1"), grid.flows()[grid.closed, 0] * grid.base_mva
+    assert np.sort(ours.real) == pytest.approx(np.sort(theirs.p1), abs=0.05)
+    assert np.sort(ours.imag) == pytest.approx(np.sort(theirs.q1), abs=0.05)
+
+
+def test_a_raw_case_keeps_its_bus_numbers_and_flows(tmp_path, powsybl):
+    (path := tmp_path / "grid.raw").write_text(RAW)
+    grid = read_grid(path)
+    states = {"101-205": True, "101-205#2": True, "205-310": True, "101-310": False, "310-311": True}
+    assert dict(zip(grid.branches, grid.closed.tolist(), strict=True)) == states
+    assert np.abs(grid.voltage[grid.bus_indices(["101", "310"])]) == pytest.approx([1.02, 1.01], abs=1e-4)
+    assert grid.base_kv[grid.bus_indices(["101", "311"])].tolist() == [400, 20]
+    assert_same_flows(grid, solved(powsybl.network.load(path), powsybl))
+
+
+def test_a_cgmes_case_keeps_its_node_names_and_flows(tmp_path, powsybl):
+    (raw := tmp_path / "grid.raw").write_text(RAW)
+    network = solved(powsybl.network.load(raw), powsybl)
+    network.save(path := tmp_path / "grid.zip", "CGMES")
+    grid = read_grid(path)
+    assert sorted(grid.buses) == ["EAST", "NORTH", "PLANT", "SOUTH"]
+    assert_same_flows(grid, network)
+
+
+@pytest.mark.parametrize(("name", "form"), [("grid.raw", "PSS/E"), ("grid.zip", "CGMES")])
+def test_a_file_that_is_no_case_is_refused(tmp_path, powsybl, name, form):
+    (path := tmp_path / name).write_text("hello\n")
+    with pytest.raises(InputError, match=form):
+        read_grid(path)
+
+
+def test_without_powsybl_the_message_names_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pypowsybl", None)
+    with pytest.raises(InputError, match=r"mainsight\[grids\]"):
+        read_grid(tmp_path / "grid.raw")
+
+
+SENSORS = (
+    make_sensor("V1", SensorKind.VOLTAGE, "1", "kV"),
+    make_sensor("North:V1", SensorKind.ANGLE, "1", "deg"),
+    make_sensor("I1", SensorKind.CURRENT, "1-2", "A"),
+)
+SITE = Site("power", "grid", "UTC", "default", SENSORS)
+SAMPLES = [(23000, 5000, 200), (23010, -5000, 210), (23020, 0, 220)]
+
+
+def recording(folder, form="ASCII", revision="2013", rate=50, announced=3):
+    lines = [
+        f"North,7,{revision}",
+        "3,3A,0D",
+        "1,V1,+m,,V,10,0,0,-32767,32767,1,1,P",
+        "2,V1,+a,,rad,0.0001,0,0,-32767,32767,1,1,P",
+        "3,I1,+m,,A,0.01,0,0,-32767,32767,1000,5,S",
+        *("50", "1", f"{rate},{announced}", *["03/02/2025,12:00:00.000000"] * 2, form, "1"),
+        *["-5h30,-5h30", "0,0"] * (revision == "2013"),
+    ]
+    (folder / "event.cfg").write_text("\r\n".join(lines) + "\r\n")
+    rows = [(number, 0, *values) for number, values in enumerate(SAMPLES, 1)]
+    text = "".join(",".join(map(str, row)) + "\r\n" for row in rows).encode()
+    (folder / "event.dat").write_bytes(text if form == "ASCII" else b"".join(struct.pack("<2I3h", *r) for r in rows))
+    return folder / "event.cfg"
+
+
+@pytest.mark.parametrize("form", ["ASCII", "BINARY"])
+@pytest.mark.parametrize(("revision", "start"), [("2013", "2025-02-03 17:30Z"), ("1999", "2025-02-03 12:00")])
+def test_comtrade_gives_primary_values_in_the_sensors_units(tmp_path, form, revision, start):
+    table = read_comtrade(recording(tmp_path, form, revision), SITE)
+    assert table.time.tolist() == list(pd.date_range(start, periods=3, freq="20ms"))
+    expected = [[230, 28.648, 400], [230.1, -28.648, 420], [230.2, 0, 440]]
+    assert table[SITE.names()].to_numpy() == pytest.approx(np.array(expected), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"rate": 4000}, "waveforms"), ({"announced": 5}, "cut short"), ({"announced": 10**10}, "limit")],
+)
+def test_comtrade_that_is_of_no_use_is_refused(tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read_comtrade(recording(tmp_path, **options), SITE)
+
+
+def test_comtrade_names_a_sensor_that_it_lacks(tmp_path):
+    site = Site("power", "grid", "UTC", "default", (make_sensor("V2", SensorKind.ANGLE, "2", "deg"),))
+    with pytest.raises(InputError, match="no channel 'V2'"):
+        read_comtrade(recording(tmp_path), site)
