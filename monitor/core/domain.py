@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from monitor.core.arrays import Floats
 from monitor.core.assets import Assets
 from monitor.core.detector import Detector
 from monitor.core.readings import Readings
@@ -54,6 +57,10 @@ class Domain(ABC, Generic[Network, Parameters]):
     def expected(self, network: Network, site: Site) -> Readings:
         """Give a few frames, in inside units, as the network file alone has them."""
         return Readings.empty(len(site.sensors))
+
+    def predict(self, network: Network, site: Site, parameters: Parameters, readings: Readings) -> Floats:
+        """Give each value of these frames as it would be with nothing wrong, in inside units; NaN for no opinion."""
+        return np.full(readings.values.shape, np.nan)
 
     @abstractmethod
     def report(self, network: Network, site: Site, parameters: Parameters) -> dict[str, Any]:

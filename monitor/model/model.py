@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from monitor.core.arrays import Floats
 from monitor.core.assets import Assets
 from monitor.core.detector import Detector
 from monitor.core.domain import Domain
 from monitor.core.events import Event
 from monitor.core.packing import pack, unpack
+from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.model.domains import domain_named
 from monitor.model.store import read_model, write_model
@@ -64,6 +66,11 @@ class Model:
         from monitor.model.replaying import replay  # pandas, which a worker doesn't need
 
         return replay(self, readings)
+
+    def predict(self, readings: Readings) -> Floats:
+        """Give each value of these frames as it would be with nothing wrong, in the sensors' own units."""
+        scales = self.site.scales()
+        return self.domain.predict(self.network, self.site, self.parameters, readings.scaled(scales)) / scales
 
     def report(self) -> dict[str, Any]:
         """Say what the fit found."""
