@@ -1,36 +1,36 @@
 """The detector protocol: readings and commands in, events out, with no I/O and no clock.
 
-A domain supplies the physics in `_observe`. Unit conversion, silent and stuck sensors, operators' commands,
+A domain supplies the physics in `_observe`. Units, faulty sensors that show without physics, operators' commands,
 reminders and snapshots are the same for all domains, and are here.
 """
 
 from abc import ABC, abstractmethod
-from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from operator import attrgetter
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from monitor.core.anomalies import Anomaly, AnomalyBook
 from monitor.core.arrays import Mask
-from monitor.core.clock import DAY, SECOND, Micros
+from monitor.core.clock import DAY, Micros
 from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
 from monitor.core.errors import InputError
 from monitor.core.events import Event
 from monitor.core.health import Patience, SensorHealth
+from monitor.core.journal import Journal
 from monitor.core.packing import pack, unpack
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
+from monitor.core.unit_screen import UnitFaults, UnitScreen
 
 Memory = TypeVar("Memory")
 
 # Batches are worked through in pieces of this many values, which bounds memory and stays in the CPU's cache.
 PIECE_VALUES = 1 << 17
-MOST_SCHEDULED = 1000
 
 
 @dataclass(frozen=True)
@@ -47,31 +47,11 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Switching:
-    """A `Switch` that has yet to start, or to end."""
-
-    command: Switch
-    due: Micros
-    earlier: bool | None = None
-    """Once it has started: whether the element was closed before."""
-
-
-@dataclass
-class Journal:
-    """The part of a detector's state that means the same under any model."""
-
-    book: AnomalyBook
-    time: Micros | None = None
-    planned_works: list[PlannedWork] = field(default_factory=list)
-    switchings: list[Switching] = field(default_factory=list)
-    """The earliest first."""
-
-
-@dataclass(frozen=True)
 class Snapshot:
     journal: Journal
     health: SensorHealth | None
     memory: bytes
+    units: UnitFaults = field(default_factory=UnitFaults)
 
 
 class Detector(ABC, Generic[Memory]):
@@ -91,6 +71,7 @@ class Detector(ABC, Generic[Memory]):
         self.journal = Journal(AnomalyBook(site.source))
         self._patience = patience
         self._health: SensorHealth | None = None
+        self._unit_screen, self._unit_faults = UnitScreen(site), UnitFaults()
         self._names, self._scales = site.names(), site.scales()
         self._piece_frames = max(1, PIECE_VALUES // len(self._names))
         self._watcher: Callable[[Readings], None] | None = None
@@ -109,7 +90,7 @@ class Detector(ABC, Generic[Memory]):
                 # A piece ends with the first frame of a new day, which is when reminders go out.
                 day = (times[start] if self.journal.time is None else self.journal.time) // DAY
                 stop = min(start + self._piece_frames, int(times.searchsorted((day + 1) * DAY)) + 1)
-                self._switch_due(int(times[start]))
+                self.journal.switch_due(int(times[start]), self._switch)
                 if self.journal.switchings:
                     stop = min(stop, int(times.searchsorted(self.journal.switchings[0].due)))
                 self._take(readings[start:stop])
@@ -129,12 +110,40 @@ class Detector(ABC, Generic[Memory]):
         now = self.journal.time
         if now is None or self._health is None or not self.backfill_span:
             return []
-        readings = self._outside_work(readings[(now - self.backfill_span <= readings.times) & (readings.times <= now)])
+        readings = readings[(now - self.backfill_span <= readings.times) & (readings.times <= now)]
+        if self._watcher and len(readings):
+            self._watcher(readings)
+        readings = self.journal.outside_work(readings)
         if len(readings):
             readings = readings.scaled(self._scales)
+            wrong = self._unit_screen.screen(readings, self._unit_faults, self.book, now)
             readings = self._health.screen_late(readings, self._resting(readings), self._patience, now)
             with _one_thread(self.site.domain):
-                self._backfill(readings)
+                self._backfill(_without(readings, wrong))
+        return self.book.take_events()
+
+    def report_clocks(self, errors: Mapping[int, Micros], time: Micros) -> list[Event]:
+        """Raise a `clock` fault for each sensor whose stamps are so far ahead, and clear those of the others."""
+        if errors or self._health:
+            self._started_health(time).report_clocks(errors, time, self._names, self.book)
+        return self.book.take_events()
+
+    def rewind(self, snapshot: bytes, time: Micros) -> list[Event]:
+        """Go back to an earlier snapshot, because the frames since then had wrong stamps.
+
+        What was raised since is cleared as `clock_reset`, at `time`. Announced work and switchings stay.
+        """
+        stored, journal = unpack(snapshot, Snapshot), self.journal
+        earlier, known = stored.journal, [switching.command for switching in stored.journal.switchings]
+        announced = [switching for switching in journal.switchings if switching.command not in known]
+        journal.time, journal.switchings = earlier.time, earlier.switchings
+        journal.planned_works += [work for work in earlier.planned_works if work not in journal.planned_works]
+        self._load(replace(stored, journal=journal))
+        for subject in sorted(self.book.anomalies.keys() - earlier.book.anomalies.keys()):
+            self.book.clear(time, subject, "clock_reset")
+        for subject in sorted(earlier.book.anomalies.keys() - self.book.anomalies.keys()):
+            self._drop(subject)
+        self._schedule_again(switching.command for switching in announced)
         return self.book.take_events()
 
     def obey(self, command: Command) -> list[Event]:
@@ -142,20 +151,17 @@ class Detector(ABC, Generic[Memory]):
         time = self.journal.time
         match command:
             case PlannedWork():
-                self._plan(command)
+                self.journal.plan(command)
             case Resume():
-                self._resume()
+                self.journal.resume()
             case Switch():
-                with _one_thread(self.site.domain):
-                    self._schedule(command)
+                self._schedule(command)
             case _ if time is None or command.subject not in self.book.anomalies:
                 raise InputError(f"no anomaly {command.subject!r} is open on {self.site.name}")
             case Acknowledge(subject) if time is not None:
                 self.book.acknowledge(time, subject)
             case Repaired(subject) if time is not None:
-                if not (self._health and self._health.forgive(subject)):
-                    with _one_thread(self.site.domain):
-                        self._forget(subject)
+                self._drop(subject)
                 self.book.clear(time, subject, "operator")
         return self.book.take_events()
 
@@ -169,15 +175,11 @@ class Detector(ABC, Generic[Memory]):
         self._watcher, self._piece_frames = watcher, max(1, min(frames, PIECE_VALUES // len(self._names)))
 
     def snapshot(self) -> bytes:
-        return pack(Snapshot(self.journal, self._health, pack(self.memory)))
+        return pack(Snapshot(self.journal, self._health, pack(self.memory), self._unit_faults))
 
     def restore(self, snapshot: bytes) -> None:
         """Go on from a snapshot that a detector of the same model took."""
-        stored = unpack(snapshot, Snapshot)
-        self.memory = unpack(stored.memory, type(self.memory))
-        self.journal, self._health = stored.journal, stored.health
-        with _one_thread(self.site.domain):
-            self._rebuild()
+        self._load(unpack(snapshot, Snapshot))
 
     def succeed(self, snapshot: bytes) -> list[Event]:
         """Take over from a detector of another model.
@@ -189,16 +191,15 @@ class Detector(ABC, Generic[Memory]):
         for anomaly in self.book.listed():
             self.book.clear(journal.time or anomaly.announced, anomaly.subject, "model_replaced")
         inherited, journal.switchings = journal.switchings, []
-        for switching in inherited:
-            with suppress(InputError), _one_thread(self.site.domain):  # this model may lack the element
-                self._schedule(switching.command)
+        self._schedule_again(switching.command for switching in inherited)
         return self.book.take_events()
 
     @abstractmethod
     def _observe(self, readings: Readings) -> None:
         """Test one or more new frames, and write to `book` with the time of the frame that decided.
 
-        Values are in inside units, and NaN where missing or stuck. Planned work shows as a gap in time.
+        Values are in inside units, and NaN where missing, stuck or in a wrong unit.
+        Planned work shows as a gap in time.
         """
 
     @abstractmethod
@@ -232,65 +233,43 @@ class Detector(ABC, Generic[Memory]):
     def _take(self, readings: Readings) -> None:
         self.journal.time = now = int(readings.times[-1])
         if works := self.journal.planned_works:
-            readings = self._outside_work(readings)
+            readings = self.journal.outside_work(readings)
             self.journal.planned_works = [work for work in works if work.until > now - self.backfill_span]
         if not len(readings):
             return
         readings = readings.scaled(self._scales)
-        self._health = self._health or SensorHealth.starting(len(self._names), readings.times[0], self.backfill_span)
-        self._observe(self._health.screen(readings, self._resting(readings), self._patience, self._names, self.book))
+        wrong = self._unit_screen.screen(readings, self._unit_faults, self.book)
+        health = self._started_health(int(readings.times[0]))
+        readings = health.screen(readings, self._resting(readings), self._patience, self._names, self.book)
+        self._observe(_without(readings, wrong))
 
-    def _outside_work(self, readings: Readings) -> Readings:
-        for work in self.journal.planned_works:
-            readings = readings[(readings.times < work.start) | (readings.times >= work.until)]
-        return readings
+    def _started_health(self, time: Micros) -> SensorHealth:
+        self._health = self._health or SensorHealth.starting(len(self._names), time, self.backfill_span)
+        return self._health
 
-    def _plan(self, work: PlannedWork) -> None:
-        # Announcing the same start again moves the end. Starts are compared to the second, as people type them.
-        others = [other for other in self.journal.planned_works if other.start // SECOND != work.start // SECOND]
-        is_new = len(others) == len(self.journal.planned_works)
-        if is_new and self.journal.time is not None and work.until <= self.journal.time:
-            raise InputError("the planned work ends before the latest reading")
-        if len(others) >= MOST_SCHEDULED:
-            raise InputError(f"{MOST_SCHEDULED} planned works are already waiting")
-        self.journal.planned_works = [*others, work]
+    def _load(self, stored: Snapshot) -> None:
+        self.memory = unpack(stored.memory, type(self.memory))
+        self.journal, self._health, self._unit_faults = stored.journal, stored.health, stored.units
+        with _one_thread(self.site.domain):
+            self._rebuild()
 
-    def _resume(self) -> None:
-        works, after = self.journal.planned_works, (self.journal.time or 0) + 1
-        if all(work.until <= after for work in works):
-            raise InputError(f"no planned work is under way or announced on {self.site.name}")
-        self.journal.planned_works = [replace(w, until=min(w.until, after)) for w in works if w.start < after]
+    def _drop(self, subject: str) -> None:
+        """Take an anomaly out of whichever part raised it."""
+        if not (self._unit_faults.forgive(subject) or (self._health and self._health.forgive(subject))):
+            with _one_thread(self.site.domain):
+                self._forget(subject)
 
     def _schedule(self, command: Switch) -> None:
         self._check_switch(command.element)
-        now = self.journal.time or 0
-        if command.until is not None and command.until <= now:
-            raise InputError("the switching ends before the latest reading")
-        if len(self.journal.switchings) >= MOST_SCHEDULED:
-            raise InputError(f"{MOST_SCHEDULED} switchings are already waiting")
-        insort(self.journal.switchings, Switching(command, max(command.start or 0, now)), key=attrgetter("due"))
+        self.journal.schedule(command)
         if self.journal.time is not None:
-            self._switch_due(now)
+            with _one_thread(self.site.domain):
+                self.journal.switch_due(self.journal.time, self._switch)
 
-    def _switch_due(self, time: Micros) -> None:
-        journal = self.journal
-        while journal.switchings and journal.switchings[0].due <= time:
-            switching = journal.switchings.pop(0)
-            command = switching.command
-            if switching.earlier is not None:
-                self._switch(command.element, switching.earlier, switching.due)
-                continue
-            # This overrules a switching of the element that is under way, but returns to the state from before both.
-            under_way = [
-                s for s in journal.switchings if s.earlier is not None and s.command.element == command.element
-            ]
-            journal.switchings = [other for other in journal.switchings if other not in under_way]
-            earlier = self._switch(command.element, command.closed, switching.due or time)
-            if under_way:
-                earlier = under_way[0].earlier
-            if command.until is not None:
-                ending = Switching(command, command.until, not command.closed if earlier is None else bool(earlier))
-                insort(journal.switchings, ending, key=attrgetter("due"))
+    def _schedule_again(self, commands: Iterable[Switch]) -> None:
+        for command in commands:
+            with suppress(InputError):  # a new model may lack the element
+                self._schedule(command)
 
 
 class Monitored(Protocol):
@@ -308,6 +287,10 @@ class Monitored(Protocol):
         """Whether one `update` can hold the interpreter long enough to delay other networks."""
 
     def detector(self) -> Detector[Any]: ...
+
+
+def _without(readings: Readings, wrong: Mask | None) -> Readings:
+    return readings if wrong is None else Readings(readings.times, np.where(wrong, np.nan, readings.values))
 
 
 def _one_thread(domain: str) -> AbstractContextManager[object]:

@@ -1,5 +1,6 @@
 """Sensors that fall silent or stick, which shows without any physics."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.clock import DAY, Micros
+from monitor.core.clock import DAY, SECOND, Micros
 from monitor.core.events import Candidate, Finding, Kind
 from monitor.core.readings import Readings
 
@@ -106,7 +107,7 @@ class _Spells:
 
 @dataclass
 class SensorHealth:
-    """Raises and clears a `sensor_fault` for each silent or stuck sensor."""
+    """Raises and clears a `sensor_fault` for each sensor that is silent or stuck, or stamps wrongly."""
 
     last_values: Floats
     repeating: Mask
@@ -117,6 +118,8 @@ class SensorHealth:
     repeats: _Spells
     subjects: dict[int, str] = field(default_factory=dict)
     grace: _Grace = field(default_factory=lambda: _Grace.none(0))
+    clock_faults: dict[int, str] = field(default_factory=dict)
+    """The subject for each sensor whose stamps are wrong."""
 
     def __post_init__(self) -> None:
         if not len(self.grace.length):
@@ -145,13 +148,15 @@ class SensorHealth:
 
         present = ~np.isnan(own := values[:, sensors])
         changed, self.last_values[sensors] = _changes(own, last_values)
-        repeating = _held(~changed, present, repeating)
+        repeating = held(~changed, present, repeating)
         self.repeating[sensors] = repeating[-1]
-        silence, heard = self.silences.advance(times, present, patience.silence, self.grace, sensors)
+        # A sensor whose values are dropped for their stamps has its fault already.
+        heard_of = present | np.isin(sensors, list(self.clock_faults)) if self.clock_faults else present
+        silence, heard = self.silences.advance(times, heard_of, patience.silence, self.grace, sensors)
         silent = silence > self.grace.added(patience.silence, sensors, heard)
         changes = self.changes_seen[sensors] + changed.cumsum(axis=0)
         self.changes_seen[sensors] = np.minimum(changes[-1], CHANGES_BEFORE_STICKING)
-        excused = ~repeating | silent | (changes < CHANGES_BEFORE_STICKING)
+        excused = ~repeating | silent | (changes < CHANGES_BEFORE_STICKING) | (heard_of & ~present)
         if resting is not None:
             excused |= resting[:, sensors]
         repetition, moved = self.repeats.advance(times, excused, patience.repetition, self.grace, sensors)
@@ -206,6 +211,14 @@ class SensorHealth:
         values[:, sensors] = np.where(news & (times - moved > patience.repetition[sensors]), np.nan, values[:, sensors])
         return Readings(readings.times, values)
 
+    def report_clocks(self, errors: Mapping[int, Micros], time: Micros, names: list[str], book: AnomalyBook) -> None:
+        for sensor in sorted(self.clock_faults.keys() - errors.keys()):
+            book.clear(time, self.clock_faults.pop(sensor), "recovery")
+        for sensor in sorted(errors.keys() - self.clock_faults.keys()):
+            candidates, size = (Candidate(names[sensor], 1.0),), {"clock_error_s": errors[sensor] / SECOND}
+            finding = Finding(Kind.SENSOR_FAULT, time, True, candidates, size, {"fault": "clock"})
+            self.clock_faults[sensor] = book.open(time, finding)
+
     def _lively(self, times: Ints, values: Floats, patience: Patience) -> Mask:
         """Mark the healthy sensors that change so often, and in the last frame, that their spells need no following."""
         brief = np.minimum(patience.silence, patience.repetition) // 4
@@ -223,6 +236,9 @@ class SensorHealth:
 
     def forgive(self, subject: str) -> bool:
         """Give a repaired sensor a new start. Return whether the anomaly was one of ours."""
+        if subject in self.clock_faults.values():
+            self.clock_faults = {sensor: ours for sensor, ours in self.clock_faults.items() if ours != subject}
+            return True
         for sensor, ours in list(self.subjects.items()):
             if ours == subject:
                 del self.subjects[sensor]
@@ -234,11 +250,11 @@ class SensorHealth:
 def _changes(values: Floats, last_values: Floats) -> tuple[Mask, Floats]:
     """Mark the values that differ from their sensor's previous one, and return the last value of each sensor."""
     present = ~np.isnan(values)
-    held = _held(values, present, last_values)
-    return (values != np.vstack([last_values, held[:-1]])) & present, held[-1].copy()
+    latest = held(values, present, last_values)
+    return (values != np.vstack([last_values, latest[:-1]])) & present, latest[-1].copy()
 
 
-def _held(values: "np.ndarray[Any, Any]", present: Mask, before: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
+def held(values: "np.ndarray[Any, Any]", present: Mask, before: "np.ndarray[Any, Any]") -> "np.ndarray[Any, Any]":
     """Carry each sensor's latest value over the frames in which it has none."""
     if present.all():
         return values if len(values) else before[None]

@@ -17,7 +17,9 @@ from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, Topic, home_partition
-from monitor.stream.wire import EVENT_HEADERS, encode_command, encode_event, encode_frames
+from monitor.stream.wire import encode_frames
+from monitor.stream.wire.commands import encode_command
+from monitor.stream.wire.events import EVENT_HEADERS, encode_event
 from monitor.stream.wire.messages import Forwarded, Message
 
 # Long enough to outlast a broker's restart.

@@ -18,7 +18,7 @@ from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.kafka.reader import distinct_events, read_batches
-from monitor.stream.wire.messages import Message
+from monitor.stream.wire.messages import Message, weight
 
 FORMAT_VERSION = b"1"
 # A kill loses no more than this much of a recording.
@@ -90,7 +90,7 @@ class _Writer:
 
     def add(self, messages: list[Message]) -> None:
         self._waiting += messages
-        self._bytes += sum(message.weight for message in messages)
+        self._bytes += weight(messages)
         if self._bytes > FLUSH_BYTES or time.monotonic() - self._flushed > FLUSH_SECONDS:
             self.flush()
 

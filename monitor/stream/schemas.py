@@ -10,7 +10,8 @@ import msgspec
 from msgspec import Meta
 
 from monitor.core.events import Candidate, Kind, Stage
-from monitor.stream.wire import CommandMessage, ReadingMessage
+from monitor.stream.wire.commands import CommandMessage, Reply
+from monitor.stream.wire.decoding import ReadingMessage
 from monitor.stream.wire.rejections import Rejection
 
 _Instant = Annotated[datetime, Meta(tz=True)]
@@ -34,13 +35,14 @@ class EventMessage(msgspec.Struct):
     source: Annotated[str, Meta(description="/DOMAIN/NETWORK")]
     type: Annotated[str, Meta(pattern=rf"^mainsight\.({'|'.join(Kind)})\.({'|'.join(Stage)})$")]
     subject: Annotated[str, Meta(description="The anomaly's id, the same over its life.")]
-    time: Annotated[_Instant, Meta(description="Of the reading whose arrival triggered the decision.")]
+    time: Annotated[_Instant, Meta(description="The network's newest time when it was decided.")]
     datacontenttype: Literal["application/json"]
     data: AnomalyState
 
 
 def schemas() -> dict[str, dict[str, Any]]:
     types = {"reading": ReadingMessage, "command": CommandMessage, "event": EventMessage, "rejection": Rejection}
+    types["reply"] = Reply
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {name: dialect | msgspec.json.schema(kind) for name, kind in types.items()}
 

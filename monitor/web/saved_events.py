@@ -8,7 +8,7 @@ from monitor.core.events import Event
 from monitor.core.files.recordings import is_recording
 from monitor.core.files.text import encoding_of
 from monitor.stream.recording import recorded_events
-from monitor.stream.wire import decode_event
+from monitor.stream.wire.events import decode_event
 
 LONGEST_LINE = 1 << 20
 

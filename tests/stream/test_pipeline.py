@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
 from monitor.core.commands import Acknowledge, PlannedWork
 from monitor.core.readings import Readings
-from monitor.stream.pipeline import alignment
+from monitor.stream.pipeline import alignment, framing
+from monitor.stream.pipeline.output import Rewind
 from monitor.stream.pipeline.pipeline import Pipeline
-from monitor.stream.wire import encode_command, encode_frames
+from monitor.stream.wire import Decoder, encode_frames
+from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.messages import ORIGIN_HEADER
 from tests.stream.toy import START, Toy
 from tests.stream.traffic import RECEIVED_MS, numbered, reading, single_values, whole_frames
@@ -124,12 +126,15 @@ def test_one_sensor_whose_clock_stays_wrong_costs_no_other_sensor_a_reading(shif
     assert outcome.frames >= 295
     assert {rejection.offset % 5 for rejection in outcome.rejections} == {0}
     assert sum(unused(outcome).values()) >= 290
+    assert [(event.finding.candidates[0].element, event.finding.evidence) for event in outcome.events] == [
+        ("s0", {"fault": "clock"})
+    ]
 
 
 def test_frames_go_on_when_most_sensors_have_died():
     survivor = [reading(START + frame * SECOND, s0=0.5) for frame in range(10, 100)]
     outcome = run(single_values(SITE, TOY.readings(10)) + survivor)
-    assert (outcome.frames, outcome.rejections) == (96, [])
+    assert (outcome.frames, outcome.rejections) == (100, [])
 
 
 def test_a_simulation_may_run_ahead_of_the_brokers_clock():
@@ -156,7 +161,7 @@ def test_sensors_that_send_in_bursts_are_waited_for():
 
 
 def test_memory_is_bounded_however_long_the_wait(monkeypatch):
-    monkeypatch.setattr(alignment, "MOST_WAITING_FRAMES", 50)
+    monkeypatch.setattr(framing, "MOST_WAITING_FRAMES", 50)
     outcome = run([reading(START + frame * SECOND, s0=1.0) for frame in range(500)], wait=DAY)
     assert (outcome.frames, outcome.rejections) == (450, [])
 
@@ -214,25 +219,35 @@ ARRIVALS = st.tuples(
 )
 
 
-@given(st.lists(ARRIVALS, min_size=20, max_size=120), st.lists(st.integers(0, 120), max_size=6))
-def test_any_traffic_gives_one_result_however_it_is_cut_and_every_value_is_accounted_for(arrivals, cuts):
+@given(
+    st.lists(ARRIVALS, min_size=20, max_size=120),
+    st.lists(st.integers(0, 120), max_size=6),
+    st.sampled_from([TOY, Toy(sensors=5, late=True)]),
+    st.sampled_from([0, 333]),
+)
+def test_any_traffic_gives_one_result_however_it_is_cut_and_every_value_is_accounted_for(arrivals, cuts, toy, pace):
     values = [
         reading(START + (index // 3 + shift) * SECOND, **dict.fromkeys(names, value))
         for index, (shift, names, value) in enumerate(arrivals)
     ]
-    messages, events, rejections, pipeline = numbered(values), [], [], Pipeline(TOY)
+    messages, events, rejections, pipeline = numbered(values), [], [], Pipeline(toy)
+    for message in messages * bool(pace):
+        message.timestamp = START // 1000 + pace * message.offset
     for start, stop in pairwise([0, *sorted(cuts), 120]):
         outcome = pipeline.take(messages[start:stop])
         events, rejections, snapshot = events + outcome.events, rejections + outcome.rejections, pipeline.snapshot()
-        pipeline = Pipeline(TOY)
+        pipeline = Pipeline(toy)
         pipeline.restore(snapshot)
-    whole = run(values)
+    whole = Pipeline(toy).take(messages)
     assert (events, rejections) == (whole.events, whole.rejections)
-    assert [event.time for event in events] == sorted(event.time for event in events)
 
-    aligner = alignment.Aligner(5)
-    lost = sum(u.readings for m in messages for u in aligner.add(pipeline.decode(m), m.offset, m.received()))
-    closed, _ = aligner.take()
-    waiting = sum(len(frame.values) for frame in aligner.state.frames.values())
-    assert lost + waiting + np.isfinite(closed.values).sum() == sum(len(names) for _, names, _ in arrivals)
-    assert (np.diff(closed.times) > 0).all()
+    aligner, decoder = alignment.Aligner(5, None, toy.detector().backfill_span), Decoder(SITE)
+    lost = sum(u.readings for m in messages for u in aligner.add(decoder.decode(m.value), m.offset, m.received()))
+    (closed, _, marks), state = aligner.take(), aligner.state
+    waiting = sum(len(frame.values) for frame in state.framing.frames.values()) + state.framing.backfill.count
+    held = sum(len(held.values) for run in state.clocks.excursions.values() for held in run.held)
+    used = np.isfinite(closed.values).sum() + whole.backfilled
+    assert lost + waiting + held + used == sum(len(names) for _, names, _ in arrivals)
+    rewinds = [frames for frames, _, mark in marks if isinstance(mark, Rewind)]
+    assert all((np.diff(times) > 0).all() for times in np.split(closed.times, rewinds))
+    assert rewinds or [event.time for event in events] == sorted(event.time for event in events)

@@ -11,18 +11,22 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from monitor.core.clock import HOUR, from_rfc3339
-from monitor.core.commands import Acknowledge, PlannedWork, Repaired
+from monitor.core.commands import Acknowledge, PlannedWork, Repaired, Resume, Switch
 from monitor.core.errors import InputError
 from monitor.core.readings import Readings
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.schemas import schemas
-from monitor.stream.wire import LARGEST_MESSAGE, Decoder, decode_event, encode_command, encode_event, encode_frames
+from monitor.stream.wire import Decoder, encode_frames
+from monitor.stream.wire.commands import Reply, encode_command
+from monitor.stream.wire.events import decode_event, encode_event
+from monitor.stream.wire.shapes import LARGEST_MESSAGE
 from tests.stream.rig import ROOT
 from tests.stream.toy import START, Toy
 from tests.stream.traffic import malformed, numbered, reading, whole_frames
 
 TOY = Toy()
 COMMANDS = [Acknowledge("town/leak/1"), Repaired("town/leak/1"), PlannedWork(START + 1, START + HOUR, "ventil zu")]
+COMMANDS += [Resume(), Switch("16-21", False), Switch("16-21", True, START, START + HOUR)]
 
 
 @given(arrays(np.float64, (5, 4)), st.permutations(range(4)))
@@ -30,15 +34,15 @@ def test_binary_frames_keep_every_bit_in_any_order_of_sensors(values, order):
     times = START + np.arange(5)
     (message,) = encode_frames([f"s{column}" for column in order], Readings(times, values[:, order]))
     frames = Decoder(TOY.site).decode(message)
-    assert frames.times.tolist() == times.tolist()
-    assert np.ascontiguousarray(frames.values).tobytes() == values.tobytes()
+    assert list(frames.times) == times.tolist()
+    assert np.array(frames.values).tobytes() == values.tobytes()
 
 
 def test_binary_layout_is_as_documented():
     names = b'["s2","s0"]'
     message = struct.pack("<3sBB3xII", b"MSF", 1, 4, 1, len(names)) + names + struct.pack("<qff", START, 2.5, 0.5)
     frames = Decoder(TOY.site).decode(message)
-    assert (frames.times.tolist(), frames.layout.columns, frames.values.tolist()) == ([START], [0, 2], [[0.5, 2.5]])
+    assert (list(frames.times), frames.columns, list(frames.values)) == ([START], [0, 2], [0.5, 2.5])
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -72,7 +76,7 @@ def test_damage_raises_nothing_but_an_input_error(binary, changes):
         message[place % len(message)] = byte
     with suppress(InputError):
         frames = Decoder(TOY.site).decode(bytes(message))
-        assert frames.values.shape == (len(frames.times), len(frames.layout.columns))
+        assert len(frames.values) == len(frames.times) * len(frames.columns)
 
 
 def test_only_sound_events_are_decoded():
@@ -89,6 +93,7 @@ def test_the_published_schemas_are_current_and_fit_real_messages():
         "command": map(encode_command, COMMANDS),
         "event": map(encode_event, outcome.events),
         "rejection": map(msgspec.json.encode, outcome.rejections),
+        "reply": map(msgspec.json.encode, [Reply("1", None), Reply("2", "no")]),
     }
     for name, schema in schemas().items():
         stored = json.loads((ROOT / "docs" / "schemas" / f"{name}.json").read_text())

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monitor.core.clock import SECOND, from_rfc3339
+from monitor.core.clock import DAY, HOUR, SECOND, from_rfc3339
 from monitor.core.detector import Detector
 from monitor.core.events import Candidate, Finding, Kind
 from monitor.core.health import Patience
@@ -61,6 +61,37 @@ class ThresholdDetector(Detector[Memory]):
         return {"frames": float(self.memory.frames)}
 
 
+@dataclass
+class Tally:
+    values: int = 0
+
+
+class SpikeDetector(Detector[Tally]):
+    """Each value above the limit is a leak of its own, whenever it comes, so the onsets show which were used."""
+
+    backfill_span = 14 * DAY
+
+    def __init__(self, site, limit):
+        super().__init__(site, Patience.learn(Readings.empty(len(site.sensors)), 6 * HOUR, 2 * DAY), Tally())
+        self._limit = limit
+
+    def _observe(self, readings, now=0):
+        self.memory.values += int(np.isfinite(readings.values).sum())
+        for frame, column in np.argwhere(readings.values > self._limit).tolist():
+            onset = int(readings.times[frame])
+            finding = Finding(Kind.LEAK, onset, True, (Candidate(f"s{column}@{onset}", 1.0),))
+            self.book.clear(max(onset, now), self.book.open(max(onset, now), finding), "ended")
+
+    def _backfill(self, readings):
+        self._observe(readings, self.journal.time)
+
+    def _forget(self, subject):
+        pass
+
+    def _statistics(self):
+        return {"values": float(self.memory.values)}
+
+
 @dataclass(frozen=True)
 class Toy:
     name: str = "town"
@@ -68,11 +99,13 @@ class Toy:
     sensors: int = 4
     limit: float = 5.0
     timezone: str = "UTC"
+    late: bool = field(default=False, repr=False)
+    """Whether it uses late values, and expects pressures that are a little below its limit."""
 
     @property
     def site(self):
         sensors = tuple(Sensor(f"s{n}", SensorKind.PRESSURE, f"n{n}", "m", 1.0) for n in range(self.sensors))
-        return Site(self.domain, self.name, self.timezone, "toy", sensors)
+        return Site(self.domain, self.name, self.timezone, "toy", sensors, (self.limit,) * len(sensors) * self.late)
 
     @property
     def slow(self):
@@ -83,7 +116,7 @@ class Toy:
         return repr(self)
 
     def detector(self):
-        return ThresholdDetector(self.site, self.limit)
+        return (SpikeDetector if self.late else ThresholdDetector)(self.site, self.limit)
 
     def save(self, folder):
         path = Path(folder) / f"{self.domain}-{self.name}-{self.limit}.json"

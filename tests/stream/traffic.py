@@ -45,14 +45,14 @@ def malformed(site, readings, count, seed=0):
     fixed += [json.dumps({"command": "planned-work", "start": time, "until": time}).encode()]
     for moment in (
         "yesterday",
-        1740787200,
+        86400,
         None,
         "2025-02-30T00:00:00Z",
         "0001-01-01T00:00:00",
         "1970-01-01T00:00:00Z",
     ):
         fixed.append(json.dumps({"time": moment, "values": {name: 1.0}}).encode())
-    for values in ({}, [], {name: "Bad"}, {name: True}, {name: [1]}, {name: float("nan")}, {name: 10**400}, 7):
+    for values in ({}, [], 7):
         fixed.append(json.dumps({"time": time, "values": values}).encode())
     makers = [
         lambda: random.bytes(random.integers(1, 200)),

@@ -14,7 +14,7 @@ from monitor.core.events import Event, Stage
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import PATIENCE_SECONDS, Cluster
 from monitor.stream.kafka.polling import open_consumer, sort_out
-from monitor.stream.wire import decode_event
+from monitor.stream.wire.events import decode_event
 from monitor.stream.wire.messages import Message
 
 # How often a follower looks for topics and partitions that are new.

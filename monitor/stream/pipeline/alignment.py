@@ -1,216 +1,383 @@
-"""Readings as they arrive, to whole frames in time order.
+"""Which stamps to believe. No stamp moves a network's time further than the other evidence allows.
 
-| A frame closes                                            | Unless                                        |
-|-----------------------------------------------------------|-----------------------------------------------|
-| at once, with all before it, if one message names all     | it leaps ahead, which later ones must confirm |
-| once all sensors are in, and the frames before it closed  | the same                                      |
-| once most sensors are `wait` past it                      |                                               |
-| when too many values are waiting, and it is the oldest    |                                               |
+A stamp is in line if it follows on from the network's newest time, and is not ahead of the broker's clock by more
+than the network has been. Those go to the framer. The others form an excursion, which ends in one of these ways:
+
+| Evidence                                                     | It was         | So                                |
+|--------------------------------------------------------------|----------------|-----------------------------------|
+| the broker's clock has moved on as far                       | a gap          | time leaps at once                |
+| the stamps or the other sensors go on in line                | a wrong stamp  | its values are rejected           |
+| it lasts at the broker's pace, ahead of it or far behind     | a wrong clock  | the error is learned and undone   |
+| it lasts otherwise, ahead, and nothing comes in line         | probably a gap | time leaps, on probation          |
+| it lasts, where a leap on probation began                    | the true time  | the detector goes back            |
+| it lasts, at the broker's time, which the network is ahead of| a mended clock | the detector starts again         |
 
 Nothing here reads a clock. The messages and their broker timestamps decide, so a replay closes the same frames.
 """
 
-from bisect import bisect_right, insort
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros, to_rfc3339
-from monitor.core.readings import Readings
-from monitor.stream.pipeline.watermark import Election
-from monitor.stream.wire import Frames
+from monitor.stream.pipeline.clocks import Clocks, Excursion, Held, Probation
+from monitor.stream.pipeline.framing import MOST_WAITING_VALUES, Framer, Framing, OpenFrame
+from monitor.stream.pipeline.output import Aligned, ClockFaults, Leap, Output, Rewind, Unused
+from monitor.stream.pipeline.watermark import STEPS_WAITED, Watermark
+from monitor.stream.wire.frames import Frames
 from monitor.stream.wire.rejections import Reason
 
-# Unless the user sets the wait, it is this many of the sensors' usual intervals, and no shorter than the
-# delays of a wide-area network.
-STEPS_WAITED = 4
-SHORTEST_WAIT = SECOND // 2
-# How far a broker's clock may be behind the sensors', and how far before their pace is known.
-CLOCK_TOLERANCE = 10 * MINUTE
-FIRST_CLOCK_TOLERANCE = DAY
-# About 50 MB for one network.
-MOST_WAITING_VALUES = 500_000
-MOST_WAITING_FRAMES = 50_000
-
-
-class Unused(NamedTuple):
-    reason: Reason
-    detail: str
-    readings: int
-    offset: int
-
-
-@dataclass
-class OpenFrame:
-    values: dict[int, float]
-    offset: int
-    """Of the message that opened it."""
-    opened: Micros
-    """The network's time then."""
-    whole: bool = False
-    """Whether one message named every sensor."""
+# How far a broker's clock may be behind the sensors', and how far a simulation may leap ahead of it.
+CLOCK_TOLERANCE = 5 * MINUTE
+FURTHEST_AHEAD = DAY
+# An excursion lasts once it is longer than the wait, and than the glitches of a GPS receiver, which last a second.
+SHORTEST_HOLD = 2 * SECOND
+# A clock that goes back by less is waited out, because a second producer that lags would look the same.
+STEPS_WAITED_OUT, SHORTEST_WAIT_OUT = 100, 10 * SECOND
+PROBATION_STEPS, SHORTEST_PROBATION = 500, 10 * MINUTE
+# A held message takes as much memory as this many values.
+VALUES_A_MESSAGE = 10
 
 
 @dataclass
 class Alignment:
     """All that an aligner remembers."""
 
-    election: Election
-    frames: dict[Micros, OpenFrame] = field(default_factory=dict)
-    closed: Micros = 0
-    """The time of the last frame that closed."""
-    decided: Micros = 0
-    """The time of the latest reading whose arrival closed a frame."""
+    framing: Framing
+    clocks: Clocks = field(default_factory=Clocks)
+
+    @classmethod
+    def going_on(cls, sensors: int, closed: Micros, step: Micros, frames: dict[Micros, OpenFrame]) -> "Alignment":
+        """Start after a closed frame, with nothing known of the sensors."""
+        framing = Framing(Watermark.among(sensors, closed, step), frames, closed)
+        framing.backfill.known_from = closed + 1 if closed else 0
+        return cls(framing)
 
     def remapped(self, old: list[str], new: list[str]) -> "Alignment":
-        """Carry the waiting values over to a model with other sensors."""
-        columns = {name: column for column, name in enumerate(new)}
+        """Carry the values of open frames over to a model with other sensors."""
+        columns, framing = {name: column for column, name in enumerate(new)}, self.framing
         moves = {column: columns[name] for column, name in enumerate(old) if name in columns}
         frames = {
-            time: replace(frame, values={moves[c]: value for c, value in frame.values.items() if c in moves})
-            for time, frame in self.frames.items()
+            time: OpenFrame({moves[c]: value for c, value in frame.values.items() if c in moves}, frame.offset)
+            for time, frame in framing.frames.items()
         }
-        return replace(self, election=Election.among(len(new)), frames=frames)
+        return self.going_on(len(new), framing.closed, framing.watermark.step, frames)
 
 
 class Aligner:
-    def __init__(self, sensors: int, wait: Micros | None = None, state: Alignment | None = None) -> None:
-        self.state = state or Alignment(Election.among(sensors))
-        self._sensors, self._set_wait = sensors, wait
-        self._open_times = sorted(self.state.frames)
-        self._waiting_values = sum(len(frame.values) for frame in self.state.frames.values())
-        self._ready: list[tuple[Ints, Floats, Ints]] = []
-        self._unused: list[Unused] = []
+    def __init__(
+        self, sensors: int, wait: Micros | None = None, backfill_span: Micros = 0, state: Alignment | None = None
+    ) -> None:
+        self.state = state or Alignment(Framing(Watermark.among(sensors)))
+        self._sensors, self._set_wait, self._clocks = sensors, wait, self.state.clocks
+        self._framer = Framer(self.state.framing, wait, backfill_span)
+        self._watermark, self._open_frames = self.state.framing.watermark, self.state.framing.frames
+        self._again: deque[tuple[Frames, int, Micros]] = deque()
+        self._held_values = sum(_size(held) for run in self._clocks.excursions.values() for held in run.held)
 
     def add(self, frames: Frames, offset: int, received: Micros) -> list[Unused]:
         """Take one message's frames, and return whatever, of these or earlier ones, turns out to be of no use."""
-        state, times, values, columns = self.state, frames.times, frames.values, frames.layout.columns
-        self._unused = []
-        last, whole = int(times[-1]), len(columns) == self._sensors
-        now = max(state.closed, state.election.clock)
-        if self._is_future(times, now, received):
-            detail = f"{to_rfc3339(last)} is ahead of the broker's clock"
-            return [Unused(Reason.FUTURE, detail, values.size, offset)]
-        if not whole:
-            state.election.vote(columns, last)
-        if times[0] <= state.closed:
-            late = int(times.searchsorted(state.closed, "right"))
-            detail = f"{to_rfc3339(times[0])} came after frames up to {to_rfc3339(state.closed)} had closed"
-            self._unused.append(Unused(Reason.LATE, detail, late * len(columns), offset))
-            times, values = times[late:], values[late:]
+        # Most single values are for a frame that is open, whose time has been judged already.
+        if len(frames.values) == 1 and (frame := self._open_frames.get(time := frames.times[0])):
+            column, values, watermark = frames.columns[0], frame.values, self._watermark
+            if column not in values and column not in self._clocks.errors:
+                values[column] = frames.values[0]
+                if time > watermark.latest[column]:
+                    watermark.latest[column] = time
+                if len(values) >= len(watermark.expected):
+                    self._framer.close_due()
+                return []
+        self._judge(frames, offset, received)
+        while self._again:
+            self._judge(*self._again.popleft())
+        unused, self._framer.unused = self._framer.unused, []
+        return unused
 
-        if whole and len(times):
-            before = int(times[-2]) if len(times) > 1 else state.election.clock
-            in_order = not self._open_times or self._open_times[0] > last
-            if in_order and self._follows_on(times, received):
-                self._release(times, values, np.maximum(times, state.decided))
-            else:
-                self._hold(times, values, columns, offset, now)
-            state.election.vote_all(last, last - before if before else 0)
-        else:
-            self._hold(times, values, columns, offset, now)
-        if self._open_times:
-            self._close_due(last, whole, received)
-            self._drop_forsaken()
-        return self._unused
-
-    def take(self) -> tuple[Readings, Ints]:
-        """Hand over the frames that have closed, and for each the time of the reading that closed it."""
-        if not self._ready:
-            return Readings.empty(self._sensors), np.empty(0, np.int64)
-        times, values, decided = zip(*self._ready, strict=True)
-        self._ready = []
-        return Readings(np.concatenate(times), np.concatenate(values, dtype=np.float64)), np.concatenate(decided)
+    def take(self) -> Aligned:
+        output, self._framer.output = self._framer.output, Output()
+        return output.aligned(self._sensors)
 
     @property
     def wait(self) -> Micros:
-        return self._usual_wait if self._set_wait is None else self._set_wait
-
-    @property
-    def _usual_wait(self) -> Micros:
-        return max(SHORTEST_WAIT, STEPS_WAITED * self.state.election.step)
+        return self._framer.wait
 
     @property
     def _leap(self) -> Micros:
-        """A longer advance is a gap or a wrong clock, and only what comes next can tell which."""
-        return 2 * max(self._usual_wait, self._set_wait or 0)
+        """A longer advance is a gap or a wrong clock, and only other evidence can tell which."""
+        usual = self._watermark.usual_wait
+        return 2 * (usual if self._set_wait is None else max(usual, self._framer.wait))
 
-    def _is_future(self, times: Ints, now: Micros, received: Micros) -> bool:
-        if received < 0 or times[-1] <= received + CLOCK_TOLERANCE:
+    @property
+    def _hold(self) -> Micros:
+        return max(SHORTEST_HOLD, self._leap // 2)
+
+    def _judge(self, frames: Frames, offset: int, received: Micros) -> None:
+        clocks, watermark, sent, sender = self._clocks, self._watermark, frames, frames.columns[0]
+        if sender in clocks.corrected:
+            frames = self._corrected(frames, received)
+        times, front, leap = frames.times, watermark.front, self._leap
+        leaps = times[0] > front + leap and watermark.step
+        if times[-1] - times[0] > leap and watermark.step and (gap := _first_gap(times, front, leap)):
+            self._again.extendleft([(sent.part(gap), offset, received), (sent.part(0, gap), offset, received)])
+        elif self._is_future(times[-1], received) or (leaps and not self._cross_confirmed_gap(frames, received)):
+            self._follow(sent, offset, received, hold=True)
+        elif times[-1] <= self.state.framing.closed:
+            self._judge_late(frames, offset, received)
+        else:
+            self._accept(frames, offset, received)
+
+    def _is_future(self, time: Micros, received: Micros) -> bool:
+        if time - received <= CLOCK_TOLERANCE or received < 0:
             return False
-        if not (step := self.state.election.step) or not now:
-            return bool(times[0] > received + FIRST_CLOCK_TOLERANCE)
+        step, ahead = self._watermark.step, self._clocks.ahead
         # A simulation may run ahead of the broker's clock, provided that it gets there step by step.
-        return self.state.closed <= received + CLOCK_TOLERANCE and _longest_advance(now, times) > 2 * step
+        known = ahead + step if ahead > CLOCK_TOLERANCE else 0
+        return time - received > (known + CLOCK_TOLERANCE if step else ahead + FURTHEST_AHEAD)
 
-    def _follows_on(self, times: Ints, received: Micros) -> bool:
-        state = self.state
-        if not (state.closed and state.election.step) or _longest_advance(state.closed, times) <= self._leap:
+    def _cross_confirmed_gap(self, frames: Frames, received: Micros) -> bool:
+        watermark, lead = self._watermark, frames.times[-1] - received
+        if received < 0:
+            return False
+        if abs(lead - watermark.lead) <= watermark.usual_wait:
+            watermark.cross_gap(frames.times[0])
             return True
-        return abs(int(times[-1]) - received) <= self._usual_wait
+        # One punctual sensor must not make all the others late, unless that costs nothing or they are far off.
+        whole = len(frames.columns) == self._sensors
+        if abs(lead) <= watermark.usual_wait and (whole or self._framer.backfill_span or watermark.lead < -DAY):
+            self._leap_on_probation(frames.times[0], frames.columns)
+            return True
+        return False
 
-    def _hold(self, times: Ints, values: Floats, columns: list[int], offset: int, now: Micros) -> None:
-        repeats = 0
-        for time, row in zip(times.tolist(), values.tolist(), strict=True):
-            if (frame := self.state.frames.get(time)) is None:
-                frame = self.state.frames[time] = OpenFrame({}, offset, now)
-                insort(self._open_times, time)
-            held = len(frame.values)
-            for column, value in zip(columns, row, strict=True):
-                frame.values.setdefault(column, value)
-            frame.whole |= len(columns) == self._sensors
-            self._waiting_values += len(frame.values) - held
-            repeats += len(columns) - (len(frame.values) - held)
-        if repeats:
-            self._unused.append(Unused(Reason.DUPLICATE, "the sensor has a value for this time", repeats, offset))
+    def _accept(self, frames: Frames, offset: int, received: Micros) -> None:
+        clocks, watermark, columns = self._clocks, self._watermark, frames.columns
+        front, had_pace = watermark.front, bool(watermark.step)
+        self._trust(columns)
+        if not had_pace:
+            self._found(frames, received)
+        self._framer.add(frames, offset, received)
+        if watermark.step and not had_pace:
+            self._elect(received)
+        if watermark.lead > clocks.ahead and received >= 0:
+            reached = max(watermark.time, self.state.framing.closed)
+            clocks.ahead = max(clocks.ahead, reached - received)
+        if watermark.front > front and (clocks.excursions or clocks.probation):
+            self._expire()
 
-    def _close_due(self, arrived: Micros, whole: bool, received: Micros) -> None:
-        state = self.state
-        overdue = min(state.election.clock, arrived) - self.wait if state.election.step or self._set_wait else 0
-        flushed = arrived if whole and self._follows_on(np.array([arrived]), received) else 0
-        trigger = arrived if arrived <= state.election.clock + self._leap else state.election.clock
-        while self._open_times:
-            time = self._open_times[0]
-            frame = state.frames[time]
-            complete = len(frame.values) == self._sensors and self._follows_on(np.array([time]), received)
-            crowded = self._is_crowded() and self._open_times[-1] <= state.election.clock + self._leap
-            if not (time <= max(overdue, flushed) or complete or crowded):
+    def _found(self, frames: Frames, received: Micros) -> None:
+        """Until the pace is known nothing is out of line, so a start that the broker can't confirm is on probation."""
+        watermark, time = self._watermark, frames.times[0]
+        if time > watermark.front:
+            is_live = abs(frames.times[-1] - received) <= SHORTEST_HOLD
+            if not (watermark.front and self._clocks.probation is None) and not is_live:
+                self._clocks.probation = Probation(0, time, [])
+            watermark.heard = [time] * self._sensors
+
+    def _elect(self, received: Micros) -> None:
+        """Now that the pace is known, judge the first stamps that are far ahead of the majority's."""
+        watermark, probation = self._watermark, self._clocks.probation
+        watermark.count(self.wait, set())
+        if watermark.front > (limit := max(watermark.time + self._leap, self.state.framing.closed)):
+            self._again += [(frames, offset, received) for frames, offset in self._framer.withdraw(limit)]
+            if probation:
+                probation.after = min(probation.after, watermark.time)
+
+    def _judge_late(self, frames: Frames, offset: int, received: Micros) -> None:
+        watermark, probation, last = self._watermark, self._clocks.probation, frames.times[-1]
+        usable = last >= self._framer.horizon
+        if probation and probation.before < last < probation.after:
+            # A backlog looks the same, so usable values count only from the leapers, and right after the leap.
+            gone_back = watermark.latest_of(frames.columns[0]) >= probation.after
+            if not usable or (gone_back and watermark.front <= probation.after + 2 * self._hold):
+                self._follow(frames, offset, received, hold=True)
                 return
-            self._forget(0)
-            row = np.full((1, self._sensors), np.nan)
-            row[0, list(frame.values)] = list(frame.values.values())
-            # Whole frames keep their own time, so that a file gives the same events here as in a replay.
-            decided = max(state.decided, time, time if frame.whole else trigger)
-            self._release(np.array([time]), row, np.array([decided]))
+        backfill = self.state.framing.backfill
+        waiting = backfill.count
+        self._framer.add(frames, offset, received)
+        waited_out = min(DAY, max(SHORTEST_WAIT_OUT, STEPS_WAITED_OUT * watermark.step))
+        if backfill.count != waiting:
+            self._trust(frames.columns)
+        elif last < watermark.front - waited_out:
+            self._follow(frames, offset, received, hold=False)
 
-    def _drop_forsaken(self) -> None:
-        """Give up on frames far ahead that the network's time has not followed."""
-        clock = self.state.election.clock
-        # The nearest have waited longest, when one clock runs on ahead. Without room, the farthest go.
-        nearest = bisect_right(self._open_times, clock + self._leap)
-        while nearest < len(self._open_times):
-            place = -1 if (crowded := self._is_crowded()) else nearest
-            frame = self.state.frames[time := self._open_times[place]]
-            frame.opened = frame.opened or clock
-            if not crowded and clock <= frame.opened + self.wait:
-                return
-            self._forget(place)
-            detail = f"{to_rfc3339(time)} is far ahead of the other readings, which are at {to_rfc3339(clock)}"
-            self._unused.append(Unused(Reason.FUTURE, detail, len(frame.values), frame.offset))
+    def _follow(self, frames: Frames, offset: int, received: Micros, hold: bool) -> None:
+        """Add a message to its sender's excursion, and see whether that settles it."""
+        excursions, sender, times = self._clocks.excursions, frames.columns[0], frames.times
+        front, run = self._watermark.front, excursions.get(sender)
+        if run and (times[-1] < run.last - self._leap or (times[-1] > run.front) != (run.last > run.front)):
+            self._refute(sender)
+        if (run := excursions.get(sender)) is None:
+            point = times[-1], received
+            run = excursions[sender] = Excursion(list(frames.columns), front, times[0], point, point)
+        if times[-1] > run.last or not run.frames:
+            run.end, run.frames = (times[-1], received), run.frames + len(times)
+        if hold:
+            run.held.append(held := Held.of(frames, offset, received))
+            self._held_values += _size(held)
+        # While the pace is unknown the network's time rests on one frame, and two outweigh it.
+        if run.last - run.first >= SHORTEST_HOLD and run.frames > (STEPS_WAITED if self._watermark.step else 1):
+            self._settle(run)
+        while self._held_values > 2 * MOST_WAITING_VALUES:
+            self._refute(max(excursions, key=lambda other: len(excursions[other].held)))
 
-    def _is_crowded(self) -> bool:
-        return self._waiting_values > MOST_WAITING_VALUES or len(self._open_times) > MOST_WAITING_FRAMES
+    def _settle(self, run: Excursion) -> None:
+        clocks, watermark, probation = self._clocks, self._watermark, self._clocks.probation
+        span, is_ahead = run.last - run.first, run.last > run.front
+        if 4 * (watermark.front - run.front) > span:
+            self._settle_beside_others(run)
+            return
+        company = [other for other in clocks.excursions.values() if abs(other.last - run.last) <= self._leap + span]
+        sensors = {column for other in company for column in other.columns}
+        sound = sensors if len(sensors) == self._sensors else sensors - self.state.framing.faulty
+        is_majority = 2 * len(sound & watermark.expected) > len(watermark.expected) or len(sound) == self._sensors
+        if not (is_majority or (run.columns[0] in sound and span >= 2 * self._hold)):
+            return
+        returns = probation is not None and probation.before < run.first < probation.after
+        on_time = abs(run.lead) <= self._hold
+        if probation and returns:
+            self._rewind(probation.before, company, set(probation.sensors) - sensors)
+        elif not is_ahead and on_time and watermark.lead > self._hold:
+            self._rewind(0, company, set())
+        elif self._is_wrong_clock(run) and (error := self._error_of(run)):
+            self._correct(company, error)
+        elif is_ahead and self._may_leap(run, sensors):
+            if run.end[1] >= 0:
+                clocks.ahead = max(clocks.ahead, run.lead)
+            if run.first > watermark.front + self._leap:
+                self._leap_on_probation(run.first, sorted(sensors))
+            self._judge_again(company)
 
-    def _forget(self, place: int) -> None:
-        self._waiting_values -= len(self.state.frames.pop(self._open_times.pop(place)).values)
+    def _settle_beside_others(self, run: Excursion) -> None:
+        """Mend the clock of a few sensors if it need only be right to a step, as with backfill, or is known."""
+        error = self._is_wrong_clock(run) and self._is_absent(run) and self._error_of(run)
+        if error and (self._framer.backfill_span or error in self._learned_errors()):
+            self._correct([run], error)
 
-    def _release(self, times: Ints, values: Floats, decided: Ints) -> None:
-        self._ready.append((times, values, decided))
-        self.state.closed, self.state.decided = int(times[-1]), int(decided[-1])
+    def _learned_errors(self) -> list[Micros]:
+        return sorted({self._clocks.errors[column] for column in self._clocks.corrected})
+
+    def _is_wrong_clock(self, run: Excursion) -> bool:
+        """Whether it is live like the network, and at a time that no gap explains."""
+        watermark = self._watermark
+        was_live = abs(watermark.lead) <= FURTHEST_AHEAD
+        return run.keeps_pace and was_live and (run.last < run.front or run.lead > min(CLOCK_TOLERANCE, self._hold))
+
+    def _is_absent(self, run: Excursion) -> bool:
+        """Whether its sender has sent nothing in line since it began."""
+        return run.columns[0] in self._clocks.errors or self._watermark.latest_of(run.columns[0]) <= run.front
+
+    def _may_leap(self, run: Excursion, sensors: set[int]) -> bool:
+        if run.lead <= self._clocks.ahead + CLOCK_TOLERANCE or run.end[1] < 0:
+            return True
+        # Only a simulation is rightly ahead of the broker, and it moves all sensors.
+        step_by_step = run.first <= self._watermark.front + self._leap
+        near = run.first - run.end[1] <= FURTHEST_AHEAD or self._clocks.ahead > FURTHEST_AHEAD
+        return 2 * len(sensors) > self._sensors and (step_by_step or near)
+
+    def _error_of(self, run: Excursion) -> Micros:
+        """Find the error that puts its stamps where the network's would be by now, in step with them."""
+        watermark, step = self._watermark, self._watermark.step or 1
+        elapsed = run.end[1] + watermark.lead - watermark.front
+        error = run.last - (watermark.front + round(elapsed / step) * step)
+        return next((other for other in self._learned_errors() if abs(other - error) <= watermark.usual_wait), error)
+
+    def _correct(self, runs: list[Excursion], error: Micros) -> None:
+        sensors = [column for run in runs for column in run.columns]
+        self._clocks.corrected.update(sensors)
+        self._set_errors(dict.fromkeys(sensors, error))
+        self._judge_again(runs)
+
+    def _corrected(self, frames: Frames, received: Micros) -> Frames:
+        error, due = self._clocks.errors[frames.columns[0]], received + self._watermark.lead
+        if abs(frames.times[-1] - due) <= abs(frames.times[-1] - error - due):  # the clock has been set right
+            self._clocks.corrected.difference_update(frames.columns)
+            return frames
+        return Frames([time - error for time in frames.times], frames.values, frames.columns)
+
+    def _leap_on_probation(self, time: Micros, sensors: Sequence[int]) -> None:
+        self._framer.close_all(time)
+        self._framer.output.mark(Leap(), time)
+        self._clocks.probation = Probation(self.state.framing.closed, time, list(sensors))
+        self._watermark.cross_gap(time)
+
+    def _rewind(self, time: Micros, runs: list[Excursion], leapers: set[int]) -> None:
+        framing, clocks, watermark = self.state.framing, self._clocks, self._watermark
+        error, step = watermark.front - runs[0].last, watermark.step if time else 0
+        for frames, offset in self._framer.withdraw(0):
+            self._reject_ahead(frames, offset, runs[0].last)
+        self._framer.close_all(runs[0].last)
+        framing.closed = time
+        framing.backfill.rewind(time)
+        framing.watermark = self._watermark = Watermark.among(self._sensors, time and runs[0].first, step)
+        self._watermark.lead = runs[0].lead
+        clocks.probation, clocks.ahead = None, 0
+        self._framer.output.mark(Rewind(to_start=not time), runs[0].last)
+        self._set_errors(dict.fromkeys(leapers, error))
+        self._judge_again(runs)
+        for sender in list(clocks.excursions):
+            self._refute(sender)
+
+    def _judge_again(self, runs: list[Excursion]) -> None:
+        messages = [held for run in runs for held in self._end(run.columns[0]).held]
+        messages.sort(key=lambda held: held.offset)
+        self._again.extendleft((held.frames(), held.offset, held.received) for held in reversed(messages))
+
+    def _expire(self) -> None:
+        """End the excursions and the probation that the network's time has outlasted."""
+        clocks, front, hold = self._clocks, self._watermark.front, self._hold
+        for sender, run in list(clocks.excursions.items()):
+            is_absent = self._is_absent(run)
+            if front > run.front + (2 * hold if is_absent else self.wait):
+                if is_absent and run.frames > STEPS_WAITED and sender not in clocks.errors:
+                    self._set_errors(dict.fromkeys(run.columns, run.last - front))
+                self._refute(sender)
+        length = max(SHORTEST_PROBATION, PROBATION_STEPS * self._watermark.step)
+        if clocks.probation and front > clocks.probation.after + length:
+            clocks.probation = None
+
+    def _refute(self, sender: int) -> None:
+        front = self._watermark.front
+        for held in self._end(sender).held:
+            is_late = held.times[0] <= self.state.framing.closed and held.times[-1] <= front
+            # With backfill, a stamp that was only a little early costs less than the loss of its values.
+            if is_late and (self._framer.backfill_span == 0 or held.times[-1] - held.received <= self.wait):
+                self._framer.add(held.frames(), held.offset, held.received)
+            else:
+                self._reject_ahead(held.frames(), held.offset, front)
+
+    def _reject_ahead(self, frames: Frames, offset: int, now: Micros) -> None:
+        others = f"the other readings, which are at {to_rfc3339(now)}" if now else "the broker's clock"
+        detail = f"{to_rfc3339(frames.times[-1])} is far ahead of {others}"
+        self._framer.unused.append(Unused(Reason.FUTURE, detail, len(frames.values), offset))
+
+    def _end(self, sender: int) -> Excursion:
+        run = self._clocks.excursions.pop(sender)
+        self._held_values -= sum(map(_size, run.held))
+        return run
+
+    def _trust(self, columns: Sequence[int]) -> None:
+        """Clear the faults of sensors whose own stamps are in line again."""
+        clocks = self._clocks
+        if clocks.errors and (mended := (clocks.errors.keys() & columns) - clocks.corrected):
+            self._set_errors({}, mended)
+
+    def _set_errors(self, errors: dict[int, Micros], mended: Iterable[int] = ()) -> None:
+        clocks, framing = self._clocks, self.state.framing
+        clocks.errors |= errors
+        for column in mended:
+            del clocks.errors[column]
+        framing.faulty = clocks.errors.keys() - clocks.corrected
+        self._watermark.expected = (self._watermark.expected | {*mended}) - framing.faulty
+        self._framer.output.mark(ClockFaults(dict(clocks.errors)), self._watermark.front)
 
 
-def _longest_advance(before: Micros, times: Ints) -> Micros:
-    first = int(times[0]) - before
-    return first if len(times) == 1 else max(first, int(np.diff(times).max()))
+def _first_gap(times: Sequence[Micros], front: Micros, leap: Micros) -> int:
+    """Return the index of the first frame that leaps ahead of all before it, other than the very first; or 0."""
+    stamps = np.maximum(times, front)
+    gaps = np.flatnonzero(stamps[1:] - stamps[:-1] > leap)
+    return int(gaps[0]) + 1 if len(gaps) else 0
+
+
+def _size(held: Held) -> int:
+    return len(held.values) + VALUES_A_MESSAGE

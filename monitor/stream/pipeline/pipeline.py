@@ -1,17 +1,24 @@
 """One network's messages in, events and rejections out. It does no I/O, so a worker and a replay share it."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from monitor.core.arrays import Ints
 from monitor.core.clock import Micros
 from monitor.core.commands import Command
 from monitor.core.detector import Monitored, Status
 from monitor.core.errors import InputError
 from monitor.core.events import Event, Stage
-from monitor.core.packing import pack, unpack
-from monitor.stream.pipeline.alignment import Aligner, Alignment
-from monitor.stream.wire import Decoder, Frames
+from monitor.core.packing import pack
+from monitor.core.readings import Readings
+from monitor.stream.pipeline.alignment import Aligner
+from monitor.stream.pipeline.output import ClockFaults, Late, Leap, Mark, Rewind, Unused
+from monitor.stream.pipeline.starvation import Starvation
+from monitor.stream.pipeline.state import PipelineState
+from monitor.stream.wire.commands import Reply
+from monitor.stream.wire.decoding import Decoder
+from monitor.stream.wire.frames import Frames
 from monitor.stream.wire.messages import Forwarded, Message
 from monitor.stream.wire.rejections import Reason, Rejection
 
@@ -20,117 +27,169 @@ from monitor.stream.wire.rejections import Reason, Rejection
 class Outcome:
     events: list[Event] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
+    replies: list[Reply] = field(default_factory=list)
     frames: int = 0
-
-
-@dataclass(frozen=True)
-class PipelineState:
-    fingerprint: str
-    sensors: list[str]
-    detector: bytes
-    alignment: Alignment
-    forwarded: Forwarded
-    orphans: dict[str, Event]
+    backfilled: int = 0
+    """Values that came after their frames, and were used."""
+    blind: bool = False
+    """Whether messages keep coming without a frame closing."""
 
 
 class Pipeline:
-    def __init__(self, model: Monitored, wait: Micros | None = None) -> None:
+    def __init__(self, model: Monitored, wait: Micros | None = None, decoder: Decoder | None = None) -> None:
         self._model, self._wait = model, wait
         self._detector = model.detector()
-        self._decoder = Decoder(model.site)
-        self._aligner = Aligner(len(model.site.sensors), wait)
+        self._decoder = decoder or Decoder(model.site)
+        self._aligner = Aligner(len(model.site.sensors), wait, self._detector.backfill_span)
         self._forwarded = Forwarded()
         self._orphans: dict[str, Event] = {}
+        self._before_leap: bytes | None = None
+        self._starvation = Starvation()
 
-    def take(self, messages: Iterable[Message]) -> Outcome:
-        outcome = Outcome()
+    def take(self, messages: Sequence[Message]) -> Outcome:
+        outcome, decode, align = Outcome(), self._decoder.decode, self._aligner.add
         for message in messages:
-            if message.headers and self._forwarded.repeats(message):
-                continue
+            received = 1000 * message.timestamp
+            if message.headers:
+                if self._forwarded.repeats(message):
+                    continue
+                received = message.received()
             try:
-                content = self.decode(message)
+                content = decode(message.value)
             except InputError as error:
-                outcome.rejections.append(Rejection.of(message, Reason.MALFORMED, str(error)))
+                self._refuse(message, Reason.MALFORMED, error, outcome)
                 continue
-            if isinstance(content, Frames):
-                self._align(content, message, outcome)
-            elif content:
+            if type(content) is Frames and not content.flaws:
+                if unused := align(content, message.offset, received):
+                    self._reject(unused, message, outcome)
+            elif isinstance(content, Frames | list):
+                self._align_parts(content if isinstance(content, list) else [content], message, outcome)
+            else:
                 self._detect(outcome)
                 self._obey(content, message, outcome)
         self._detect(outcome)
         if self._orphans:
             self._settle_orphans(outcome)
+        self._watch_for_starvation(messages, outcome)
         return outcome
-
-    def decode(self, message: Message) -> Frames | Command | None:
-        """Return what a message says, or None to pass it over."""
-        return self._decoder.decode(message.value)
 
     def status(self) -> Status:
         return self._detector.status()
 
+    def relayed(self) -> dict[str, int]:
+        """Return the last offset that has been taken from each partition of the user's own topics."""
+        return dict(self._forwarded.sources)
+
     def snapshot(self) -> bytes:
-        model, detector = self._model, self._detector.snapshot()
-        alignment = self._aligner.state
-        return pack(
-            PipelineState(model.fingerprint, model.site.names(), detector, alignment, self._forwarded, self._orphans)
-        )
+        model, alignment = self._model, self._aligner.state
+        before_leap = self._before_leap if alignment.clocks.probation else None
+        parts = self._detector.snapshot(), self._forwarded, self._orphans, alignment, before_leap
+        return pack(PipelineState(model.fingerprint, model.site.names(), *parts))
 
     def restore(self, snapshot: bytes) -> list[Event] | None:
         """Go on from a snapshot. If another model took it, return the events that clear that model's anomalies."""
-        state, names = unpack(snapshot, PipelineState), self._model.site.names()
+        state, names = PipelineState.read(snapshot), self._model.site.names()
         self._forwarded, self._orphans = state.forwarded, state.orphans
         alignment = state.alignment if state.sensors == names else state.alignment.remapped(state.sensors, names)
-        self._aligner = Aligner(len(names), self._wait, alignment)
+        self._aligner = Aligner(len(names), self._wait, self._detector.backfill_span, alignment)
         if state.fingerprint == self._model.fingerprint:
             self._detector.restore(state.detector)
+            self._before_leap = state.before_leap
             return None
-        return self._not_backdated(self._detector.succeed(state.detector))
+        return _not_before(self._newest, self._detector.succeed(state.detector)) + self._restate_clock_faults()
 
     def adopt(self, announced: Iterable[Event]) -> None:
         """Answer for anomalies that the events topic shows as open, and that this state has never heard of.
 
         Each is cleared as `state_lost` once the readings have passed its last event without raising it again.
         """
-        self._forwarded = Forwarded()  # this follows a break, after which offsets may have started again
+        self._forwarded.offsets = {}  # this follows a break, after which offsets may have started again
         known = self._detector.book.anomalies
         self._orphans = {event.subject: event for event in announced if event.subject not in known}
 
-    def _align(self, frames: Frames, message: Message, outcome: Outcome) -> None:
-        if unknown := frames.layout.unknown:
-            detail = f"{self._model.site.name} has no sensor {', '.join(map(repr, unknown[:20]))}"
-            lost = len(unknown) * len(frames.times)
-            outcome.rejections.append(Rejection.of(message, Reason.UNKNOWN_SENSOR, detail, lost))
-        if frames.layout.columns:
-            for reason, detail, readings, offset in self._aligner.add(frames, message.offset, message.received()):
-                source = message
-                if offset != message.offset:
-                    source = Message(message.topic, message.partition, offset, -1, message.key, None)
-                outcome.rejections.append(Rejection.of(source, reason, detail, readings))
+    @property
+    def _newest(self) -> Micros:
+        return self._aligner.state.framing.watermark.front
+
+    def _align_parts(self, parts: list[Frames], message: Message, outcome: Outcome) -> None:
+        for frames in parts:
+            outcome.rejections += [Rejection.of(message, *flaw) for flaw in frames.flaws]
+            if frames.columns:
+                self._reject(self._aligner.add(frames, message.offset, message.received()), message, outcome)
+
+    def _reject(self, unused: list[Unused], message: Message, outcome: Outcome) -> None:
+        for reason, detail, readings, offset in unused:
+            source = message
+            if offset != message.offset:
+                source = Message(message.topic, message.partition, offset, -1, message.key, None)
+            outcome.rejections.append(Rejection.of(source, reason, detail, readings))
 
     def _detect(self, outcome: Outcome) -> None:
-        readings, decided = self._aligner.take()
-        if not len(readings):
-            return
-        outcome.frames += len(readings)
-        for event in self._detector.update(readings):
-            frame = min(int(readings.times.searchsorted(event.time)), len(decided) - 1)
-            outcome.events.append(replace(event, time=max(event.time, int(decided[frame]))))
+        readings, decided, marks = self._aligner.take()
+        start = 0
+        for stop, newest, mark in marks:
+            self._update(readings[start:stop], decided[start:stop], outcome)
+            outcome.events += _not_before(newest, self._heed(mark, newest, outcome))
+            start = stop
+        self._update(readings[start:], decided[start:], outcome)
+
+    def _update(self, readings: Readings, decided: Ints, outcome: Outcome) -> None:
+        if len(readings):
+            outcome.frames += len(readings)
+            for event in self._detector.update(readings):
+                frame = min(int(readings.times.searchsorted(event.time)), len(decided) - 1)
+                outcome.events += _not_before(int(decided[frame]), [event])
+
+    def _heed(self, mark: Mark, newest: Micros, outcome: Outcome) -> list[Event]:
+        match mark:
+            case Late(readings):
+                outcome.backfilled += int((readings.values == readings.values).sum())
+                return self._detector.backfill(readings)
+            case Leap():
+                self._before_leap = self._detector.snapshot()
+                return []
+            case Rewind(to_start):
+                earlier = None if to_start else self._before_leap
+                return self._detector.rewind(earlier or self._model.detector().snapshot(), newest)
+            case ClockFaults(errors):
+                return self._detector.report_clocks(errors, newest)
 
     def _obey(self, command: Command, message: Message, outcome: Outcome) -> None:
         try:
-            outcome.events += self._not_backdated(self._detector.obey(command))
+            outcome.events += _not_before(self._newest, self._detector.obey(command)) + self._restate_clock_faults()
         except InputError as error:
-            outcome.rejections.append(Rejection.of(message, Reason.REFUSED_COMMAND, str(error)))
+            self._refuse(message, Reason.REFUSED_COMMAND, error, outcome)
+        else:
+            if reply_id := message.reply_id():
+                outcome.replies.append(Reply(reply_id, None))
 
-    def _not_backdated(self, events: list[Event]) -> list[Event]:
-        return [replace(event, time=max(event.time, self._aligner.state.decided)) for event in events]
+    def _refuse(self, message: Message, reason: Reason, error: InputError, outcome: Outcome) -> None:
+        outcome.rejections.append(rejection := Rejection.of(message, reason, str(error)))
+        if reply_id := message.reply_id():
+            outcome.replies.append(Reply(reply_id, rejection.detail))
+
+    def _restate_clock_faults(self) -> list[Event]:
+        """Raise again those that an operator or a new model has cleared, and that are still there."""
+        return self._detector.report_clocks(self._aligner.state.clocks.errors, self._newest)
+
+    def _watch_for_starvation(self, messages: Sequence[Message], outcome: Outcome) -> None:
+        if outcome.frames or not messages:
+            self._starvation = Starvation()
+        else:
+            wait, framing = self._aligner.wait, self._aligner.state.framing
+            self._starvation.note(messages[0].received(), messages[-1].received(), outcome.rejections, wait)
+            outcome.blind = self._starvation.is_blind(wait, bool(framing.watermark.step))
 
     def _settle_orphans(self, outcome: Outcome) -> None:
         for event in outcome.events:
             self._orphans.pop(event.subject, None)
-        for orphan in [event for event in self._orphans.values() if event.time < self._aligner.state.closed]:
+        closed = self._aligner.state.framing.closed
+        for orphan in [event for event in self._orphans.values() if event.time < closed]:
             del self._orphans[orphan.subject]
             finding = replace(orphan.finding, evidence=orphan.finding.evidence | {"cleared_by": "state_lost"})
             event_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"mainsight:state_lost|{orphan.id}"))
             outcome.events.append(replace(orphan, id=event_id, stage=Stage.CLEARED, finding=finding))
+
+
+def _not_before(time: Micros, events: list[Event]) -> list[Event]:
+    return [replace(event, time=max(event.time, time)) for event in events]

@@ -1,68 +1,85 @@
-"""A network's time and pace, by majority of its sensors, so that a few wrong clocks move neither."""
+"""How far a network's sensors have come, at what pace, and which of them a frame should wait for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from monitor.core.arrays import Ints
-from monitor.core.clock import Micros
+from monitor.core.clock import DAY, MINUTE, SECOND, Micros
 
-# A sensor loses its vote once the others have spoken this many times the number of sensors.
-ROUNDS_OF_SILENCE = 4
-# Counting at every reading would make a round of readings cost the square of the number of sensors.
-COUNTS_PER_ROUND = 8
+# Unless the user sets the wait, it is this many of the sensors' usual intervals, and no shorter than the
+# delays of a wide-area network.
+STEPS_WAITED = 4
+SHORTEST_WAIT = SECOND // 2
+# The usual interval is the median of this many, so that a gap or two don't move it.
+INTERVALS_KEPT = 7
+# A sensor that reports more slowly than the rest must not be taken for dead between its values.
+SHORTEST_ABSENCE = MINUTE
 
 
 @dataclass
-class Election:
-    votes: Ints
-    """The time in each sensor's last message."""
-    intervals: Ints
-    """Between its last two."""
-    turns: Ints
-    """What `ballots` was at its last."""
-    ballots: int = 0
-    counted: int = 0
-    unanimous_vote: Micros = 0
-    unanimous_turn: int = 0
-    clock: Micros = 0
-    """The time that most sensors have reached. It goes back when they do."""
+class Watermark:
+    latest: list[Micros]
+    """Each sensor's newest accepted stamp, apart from whole frames."""
+    counted: list[Micros]
+    """`latest` at the last count."""
+    heard: list[Micros]
+    """What `front` was when each sensor was last found to have news."""
+    tardy_until: list[Micros]
+    """A logger that uploads late is not waited for."""
+    expected: set[int]
+    """The sensors without which a frame is not complete."""
+    whole: Micros = 0
+    """The newest stamp that all sensors have."""
+    front: Micros = 0
+    """The newest accepted stamp of any sensor."""
+    lead: Micros = 0
+    """How far `front` was ahead of the broker's clock when it came. It is usually negative."""
+    time: Micros = 0
+    """The time that most sensors have reached."""
+    intervals: list[Micros] = field(default_factory=list)
     step: Micros = 0
     """The usual interval between a sensor's messages; 0 until it is known."""
+    usual_wait: Micros = SHORTEST_WAIT
 
     @classmethod
-    def among(cls, sensors: int) -> "Election":
-        votes, intervals, turns = np.zeros((3, sensors), np.int64)
-        return cls(votes, intervals, turns)
+    def among(cls, sensors: int, time: Micros = 0, step: Micros = 0) -> "Watermark":
+        lists = [0] * sensors, [0] * sensors, [time] * sensors, [0] * sensors
+        watermark = cls(*lists, set(range(sensors)), front=time, time=time)
+        watermark.learn_step(step)
+        return watermark
 
-    def vote_all(self, time: Micros, interval: Micros) -> None:
-        self.counted = self.unanimous_turn = self.ballots = self.ballots + len(self.votes)
-        self.clock = self.unanimous_vote = time
-        self._learn_step(interval)
+    def latest_of(self, sensor: int) -> Micros:
+        return max(self.latest[sensor], self.whole)
 
-    def vote(self, sensors: list[int], time: Micros) -> None:
-        self.ballots += len(sensors)
-        for sensor in sensors:
-            if (before := int(self.votes[sensor])) and before != time:
-                self.intervals[sensor] = abs(time - before)
-            self.votes[sensor], self.turns[sensor] = time, self.ballots
-        if COUNTS_PER_ROUND * (self.ballots - self.counted) >= len(self.votes):
-            self._count()
-
-    def _count(self) -> None:
-        self.counted = self.ballots
-        voting = np.maximum(self.turns, self.unanimous_turn) >= self.ballots - ROUNDS_OF_SILENCE * len(self.votes)
-        spoke_alone = self.turns > self.unanimous_turn
-        self.clock = _lower_median(np.where(spoke_alone, self.votes, self.unanimous_vote)[voting])
-        if len(intervals := self.intervals[voting & spoke_alone & (self.intervals > 0)]):
-            self._learn_step(_lower_median(intervals))
-
-    def _learn_step(self, interval: Micros) -> None:
-        """Follow a change of rate within a few messages, but let no single gap stretch the step far."""
+    def learn_step(self, interval: Micros) -> None:
         if interval > 0:
-            self.step = self.step + (min(interval, 4 * self.step) - self.step) // 4 if self.step else interval
+            self.intervals = [*self.intervals[1 - INTERVALS_KEPT :], interval]
+            if interval != self.step:
+                self.step = sorted(self.intervals)[(len(self.intervals) - 1) // 2]
+                self.usual_wait = max(SHORTEST_WAIT, STEPS_WAITED * self.step)
 
+    def cross_gap(self, time: Micros) -> None:
+        """Move on without holding the gap against any sensor."""
+        gap = time - self.front
+        self.heard = [max(heard, self.whole) + gap for heard in self.heard]
+        self.front = time
 
-def _lower_median(values: Ints) -> int:
-    middle = (len(values) - 1) // 2
-    return int(np.partition(values, middle)[middle])
+    def note_delay(self, sensor: int, delay: Micros) -> None:
+        """Its next upload is due about as long after this one as this one was late."""
+        self.tardy_until[sensor] = max(self.tardy_until[sensor], self.front + min(delay, DAY))
+        self.expected.discard(sensor)
+
+    def count(self, wait: Micros, faulty: set[int]) -> None:
+        """Find `time` as the median of the sensors that still report, so that a few wrong clocks can't move it."""
+        latest = np.array(self.latest)
+        heard = np.where(latest != self.counted, self.front, np.maximum(self.heard, self.whole))
+        self.counted, self.heard = self.latest.copy(), heard.tolist()
+        punctual = np.array(self.tardy_until) <= self.front
+        punctual[list(faulty)] = False
+        absence = self.front - heard
+        if self.step:
+            self.expected = set(np.flatnonzero(punctual & (absence <= max(2 * wait, SHORTEST_ABSENCE))).tolist())
+            punctual &= absence <= wait
+        votes = np.maximum(latest, self.whole)[punctual]
+        votes = np.sort(votes[votes > 0])
+        self.time = int(votes[(len(votes) - 1) // 2]) if len(votes) else self.front

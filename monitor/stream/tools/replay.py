@@ -1,11 +1,14 @@
 """Stored messages through the same pipeline as a worker's, which gives the same events."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, takewhile
 from pathlib import Path
 
-from monitor.core.clock import Micros
+from msgspec.structs import replace
+
+from monitor.core.clock import HOUR, Micros
 from monitor.core.commands import Command, PlannedWork, Switch
 from monitor.core.detector import Monitored
 from monitor.core.errors import InputError
@@ -15,16 +18,17 @@ from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.kafka.reader import read_batches
-from monitor.stream.pipeline.alignment import CLOCK_TOLERANCE
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.recording import recorded_readings
-from monitor.stream.wire import Frames
+from monitor.stream.wire import Decoder, Frames
 from monitor.stream.wire.messages import Message, in_batches
 from monitor.stream.wire.rejections import Reason
 
 BATCH_BYTES = 2 << 20
 # After this many in a row that are later than a time range, none of its stragglers is to be expected.
 MESSAGES_BEYOND_RANGE = 20_000
+# A clock in the wrong zone, or on summer time all year, is fast by about this much.
+FURTHEST_AHEAD_OF_BROKER = 2 * HOUR
 
 
 def replay_recording(
@@ -51,13 +55,13 @@ def replay_broker(
 
     def read(at_home: bool) -> Iterator[Message]:
         # A reading reaches the broker after it is taken, so earlier messages need not be read.
-        start = None if since is None else since - CLOCK_TOLERANCE
+        start = None if since is None else since - FURTHEST_AHEAD_OF_BROKER
         batches = read_batches(cluster, lambda name, part: name == topic and (part == home) == at_home, start)
         return (message for batch in batches for message in batch if message.key == key)
 
-    pipeline = _RangePipeline(model, wait, since or 0, until or 1 << 62)
+    decoder = _RangeDecoder(site, since or 0, until or 1 << 62)
     messages = _from_home(read, f"{topic} has no message for {site.name} in that time")
-    return _replay(pipeline, takewhile(lambda _: not pipeline.is_past_range(), messages), rejected)
+    return _replay(Pipeline(model, wait, decoder), takewhile(lambda _: not decoder.is_past_range(), messages), rejected)
 
 
 def messages_of_recording(path: Path, site: Site) -> Iterator[Message]:
@@ -82,19 +86,25 @@ def _replay(pipeline: Pipeline, messages: Iterable[Message], rejected: Counter[R
         yield from outcome.events
 
 
-class _RangePipeline(Pipeline):
-    def __init__(self, model: Monitored, wait: Micros | None, since: Micros, until: Micros) -> None:
-        super().__init__(model, wait)
+class _RangeDecoder(Decoder):
+    """Passes over the frames outside a time range, and the commands after it."""
+
+    def __init__(self, site: Site, since: Micros, until: Micros) -> None:
+        super().__init__(site)
         self._since, self._until = since, until
         self._messages_beyond = 0
 
-    def decode(self, message: Message) -> Frames | Command | None:
+    def decode(self, message: bytes | None) -> Frames | list[Frames] | Command:
         content = super().decode(message)
-        if not isinstance(content, Frames):
-            return content if isinstance(content, PlannedWork | Switch) or not self._messages_beyond else None
-        inside = (self._since <= content.times) & (content.times < self._until)
-        self._messages_beyond = self._messages_beyond + 1 if content.times[-1] >= self._until else 0
-        return Frames(content.times[inside], content.values[inside], content.layout) if inside.any() else None
+        if not isinstance(content, Frames | list):
+            return content if isinstance(content, PlannedWork | Switch) or not self._messages_beyond else []
+        parts = []
+        for frames in content if isinstance(content, list) else [content]:
+            self._messages_beyond = self._messages_beyond + 1 if frames.times[-1] >= self._until else 0
+            start, stop = bisect_left(frames.times, self._since), bisect_left(frames.times, self._until)
+            if start < stop:
+                parts.append(replace(frames.part(start, stop), flaws=frames.flaws))
+        return parts
 
     def is_past_range(self) -> bool:
         return self._messages_beyond > MESSAGES_BEYOND_RANGE

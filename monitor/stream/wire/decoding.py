@@ -1,91 +1,48 @@
-"""What travels on the topics: JSON readings, binary frames, operators' commands and events."""
+"""One site's messages, to frames and commands. A value that can't be used costs only itself."""
 
 import struct
-from collections.abc import Iterator, Sequence
-from datetime import datetime
-from typing import Annotated, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from math import inf, isfinite, nan
+from operator import itemgetter
+from typing import Annotated, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import msgspec
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import astuple
 
-from monitor.core.arrays import Floats, Ints
-from monitor.core.clock import DAY, Micros, from_rfc3339, to_datetime, to_micros
-from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
+from monitor.core.clock import Micros
+from monitor.core.commands import Command
 from monitor.core.errors import InputError
-from monitor.core.events import Event
-from monitor.core.readings import Readings
 from monitor.core.sensors import Site
+from monitor.stream.wire.commands import read_command
+from monitor.stream.wire.frames import HEADER, MAGIC, VALUE_TYPES, VERSION, Flaw, Frames
+from monitor.stream.wire.rejections import Reason
+from monitor.stream.wire.shapes import LARGEST_MESSAGE, Shape, parse, records
+from monitor.stream.wire.times import checked, read_time
 
-# Eight times what Kafka accepts by default.
-LARGEST_MESSAGE = 8 << 20
-# Large enough that the cost of a message vanishes, small enough that one is a short turn for a detector.
-USUAL_MESSAGE = 128 << 10
-
-EVENT_HEADERS = (("content-type", b"application/cloudevents+json; charset=UTF-8"),)
-
-MAGIC = b"MSF"
-VERSION = 1
-# Magic, version, bytes a value, three spare bytes, frames, bytes of names.
-_HEADER = struct.Struct("<3sBB3xII")
-_VALUE_TYPES = {4: "<f4", 8: "<f8"}
+NAMES_SHOWN = 20
 _LAYOUT_CACHE_BYTES = 8 << 20
-# Devices that have lost their clock say 1970-01-01.
-_EARLIEST, _LATEST = DAY, from_rfc3339("9999-01-01T00:00:00Z")
-
-Time: TypeAlias = Annotated[datetime, Meta(description="RFC 3339. Without an offset, in the model's time zone.")]
-Subject: TypeAlias = Annotated[str, Meta(max_length=1000, description="The `subject` of the anomaly's events.")]
+_USUAL_SHAPE = Shape()
 
 
-class ReadingMessage(msgspec.Struct):
+class ReadingMessage(msgspec.Struct, gc=False):
     """The values of some or all sensors at one time."""
 
-    time: Time
+    time: Annotated[
+        str | int | float,
+        Meta(description="RFC 3339, in the model's time zone if it has no offset; or s, ms, µs or ns since 1970."),
+    ]
     values: Annotated[
         dict[str, float | None],
         Meta(min_length=1, description="By sensor, in the unit of the sensor table. Null: no value is coming."),
     ]
 
 
-class AcknowledgeMessage(msgspec.Struct, tag_field="command", tag="acknowledge"):
-    """An operator has seen an anomaly."""
-
-    subject: Subject
-
-
-class RepairedMessage(msgspec.Struct, tag_field="command", tag="repaired"):
-    """The cause of an anomaly is gone."""
-
-    subject: Subject
-
-
-class PlannedWorkMessage(msgspec.Struct, tag_field="command", tag="planned-work"):
-    """Readings from `start` until just before `until` raise nothing and teach nothing."""
-
-    start: Time
-    until: Time
-    note: Annotated[str, Meta(max_length=1000)] = ""
-
-
-class ResumeMessage(msgspec.Struct, tag_field="command", tag="resume"):
-    """End the planned work that is under way, and call off any that is announced."""
-
-
-class SwitchMessage(msgspec.Struct, tag_field="command", tag="switch", omit_defaults=True):
-    """An element is opened or closed on purpose: from `start` or now, and until `until` or further notice."""
-
-    element: Annotated[str, Meta(max_length=1000)]
-    closed: bool
-    start: Time | None = None
-    until: Time | None = None
-
-
-CommandMessage: TypeAlias = AcknowledgeMessage | RepairedMessage | PlannedWorkMessage | ResumeMessage | SwitchMessage
-
-_READINGS = msgspec.json.Decoder(ReadingMessage)
-_COMMANDS = msgspec.json.Decoder(CommandMessage)
-_NAMES = msgspec.json.Decoder(list[str])
+_decode_reading = msgspec.json.Decoder(ReadingMessage).decode
+_decode_names = msgspec.json.Decoder(list[str]).decode
 
 
 class Layout(NamedTuple):
@@ -94,142 +51,161 @@ class Layout(NamedTuple):
     width: int
     columns: list[int]
     """The site's columns that are named, rising."""
-    picks: Ints | None
+    picks: list[int] | None
     """Where the message has each of them; None when it has just these, in this order."""
     unknown: list[str]
-
-
-class Frames(NamedTuple):
-    times: Ints
-    values: Floats
-    """(frames, the layout's columns)"""
-    layout: Layout
-
-
-def encode_frames(names: Sequence[str], readings: Readings, frames_per_message: int | None = None) -> Iterator[bytes]:
-    if readings.values.shape != (len(readings), len(names)):
-        raise InputError(f"values of shape {readings.values.shape} are not those of {len(names)} sensors")
-    listed = msgspec.json.encode(names)
-    for part in readings.batches(frames_per_message or max(1, USUAL_MESSAGE // (8 + 8 * len(names)))):
-        header = _HEADER.pack(MAGIC, VERSION, 8, len(part), len(listed))
-        yield b"".join((header, listed, part.times.astype("<i8").tobytes(), part.values.astype("<f8").tobytes()))
-
-
-def encode_event(event: Event) -> bytes:
-    return msgspec.json.encode(event.to_dict())
-
-
-def decode_event(message: bytes | str | None) -> Event | None:
-    """Return None for anything but an event of ours, since others may write to the topic too."""
-    try:
-        event = Event.from_dict(msgspec.json.decode(message or b""))
-        return msgspec.convert(msgspec.to_builtins(event), Event)
-    except (msgspec.DecodeError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        return None
-
-
-def encode_command(command: Command) -> bytes:
-    match command:
-        case Acknowledge(subject):
-            return msgspec.json.encode(AcknowledgeMessage(subject))
-        case Repaired(subject):
-            return msgspec.json.encode(RepairedMessage(subject))
-        case PlannedWork(start, until, note):
-            return msgspec.json.encode(PlannedWorkMessage(to_datetime(start), to_datetime(until), note))
-        case Resume():
-            return msgspec.json.encode(ResumeMessage())
-        case Switch(element, closed, start, until):
-            times = (None if time is None else to_datetime(time) for time in (start, until))
-            return msgspec.json.encode(SwitchMessage(element, closed, *times))
 
 
 class Decoder:
     """Reads the messages of one site, or raises an `InputError` that says what is wrong with one."""
 
     def __init__(self, site: Site) -> None:
-        self._zone = ZoneInfo(site.timezone)
+        self._name, self._zone = site.name, ZoneInfo(site.timezone)
         self._columns = {name: column for column, name in enumerate(site.names())}
         self._layouts: dict[tuple[str, ...] | bytes, Layout] = {}
         self._layout_bytes = 0
+        self._stamp: object = None
+        self._times: Sequence[Micros] = ()
+        self._whole: _WholeFrames | None = None
+        self._expects_whole = False
 
-    def decode(self, message: bytes | None) -> Frames | Command:
-        if not message:
-            raise InputError("the message is empty")
-        if len(message) > LARGEST_MESSAGE:
-            raise InputError(f"the message is larger than {LARGEST_MESSAGE >> 20} MiB")
+    def decode(self, message: bytes | None) -> Frames | list[Frames] | Command:
+        """A message with several records gives a list."""
         try:
-            return self._binary(message) if message.startswith(MAGIC) else self._json(message)
+            if message and len(message) <= LARGEST_MESSAGE:
+                if message[0] == MAGIC[0] and message.startswith(MAGIC):
+                    return self._binary(message)
+                try:
+                    if self._expects_whole and self._whole:
+                        self._expects_whole = False
+                        stamp, values = self._whole.decode(message)
+                        self._expects_whole = True
+                        return Frames((read_time(stamp, self._zone),), values, self._whole.columns)
+                    reading = _decode_reading(message)
+                except msgspec.DecodeError:
+                    pass
+                else:
+                    return self._frame(reading.time, reading.values)
+            return self._any_shape(parse(message))
         except (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError, struct.error) as error:
             raise InputError(str(error)) from error
 
-    def _json(self, message: bytes) -> Frames | Command:
-        message = message.removeprefix(b"\xef\xbb\xbf")
-        try:
-            reading = _READINGS.decode(message)
-        except msgspec.ValidationError:
-            if b'"command"' not in message:
-                raise
-            return self._command(_COMMANDS.decode(message))
-        values = np.array([list(reading.values.values())], np.float64)
-        return _frames(np.array([self._micros(reading.time)]), values, self._layout(tuple(reading.values)))
+    def _frame(self, stamp: object, by_sensor: Mapping[str, Any]) -> Frames:
+        """The values are floats or None."""
+        if stamp != self._stamp or not self._times:
+            self._times, self._stamp = (read_time(stamp, self._zone),), stamp
+        names, values = (*by_sensor,), [*by_sensor.values()]
+        width, columns, picks, unknown = self._layouts.get(names) or self._lay_out(names)
+        if None in values:
+            values = [nan if value is None else value for value in values]
+        if picks is not None:
+            values = [values[place] for place in picks]
+        if unknown:
+            return Frames(self._times, values, columns, [self._strangers(unknown, 1)])
+        if width == len(self._columns) and width > 1:
+            self._expect_whole(names)
+        return Frames(self._times, values, columns)
+
+    def _any_shape(self, document: Any) -> Frames | list[Frames] | Command:
+        if isinstance(document, dict) and "command" in document and "values" not in document:
+            return read_command(document, self._zone)
+        found, faults = [], []
+        for record in records(document, {}):
+            try:
+                found.append(self._record(record))
+            except InputError as error:
+                faults.append(error)
+        if not found:
+            raise faults[0] if faults else InputError("the message has no values")
+        if faults:
+            found[0].flaws = [*found[0].flaws, Flaw(Reason.MALFORMED, f"{len(faults)} records: {faults[0]}", 0)]
+        return found[0] if len(found) == 1 else found
+
+    def _record(self, record: Mapping[str, Any]) -> Frames:
+        stamp, written = _USUAL_SHAPE.time_of(record), _USUAL_SHAPE.values_of(record, self._columns)
+        if not written:
+            raise InputError("the message has no values")
+        numbers = {name: _number(value) for name, value in written.items()}
+        frames = self._frame(stamp, numbers)
+        self._expects_whole = False
+        if bad := [name for name, number in numbers.items() if number is None and name in self._columns]:
+            detail = ", ".join(f"{name} is {str(written[name])[:40]!r}" for name in bad[:NAMES_SHOWN])
+            frames.flaws = [*frames.flaws, Flaw(Reason.BAD_VALUE, f"not a number: {detail}", len(bad))]
+        return frames
 
     def _binary(self, message: bytes) -> Frames:
-        _, version, size, frames, names_length = _HEADER.unpack_from(message)
-        if version != VERSION or size not in _VALUE_TYPES:
+        _, version, size, frames, names_length = HEADER.unpack_from(message)
+        if version != VERSION or size not in VALUE_TYPES:
             raise InputError(f"binary version {version} with {size} bytes a value is not known")
-        times_start = _HEADER.size + names_length
-        values_start = times_start + 8 * frames
-        layout = self._layout(message[_HEADER.size : times_start])
-        if not (frames and layout.width) or len(message) != values_start + size * frames * layout.width:
-            raise InputError(f"{len(message)} bytes are not {frames} frames of {layout.width} sensors")
-        times = np.frombuffer(message, "<i8", frames, times_start)
-        if frames > 1 and (times[1:] <= times[:-1]).any():
-            raise InputError("the times of a message must rise")
-        values = np.frombuffer(message, _VALUE_TYPES[size], offset=values_start).reshape(frames, -1)
-        return _frames(times, values, layout)
+        times_start = HEADER.size + names_length
+        values_start, listed = times_start + 8 * frames, message[HEADER.size : times_start]
+        width, columns, picks, unknown = self._layouts.get(listed) or self._lay_out(listed)
+        if not (frames and width) or len(message) != values_start + size * frames * width:
+            raise InputError(f"{len(message)} bytes are not {frames} frames of {width} sensors")
+        times = struct.unpack_from(f"<{frames}q", message, times_start)
+        if frames > 1:
+            stamps = np.frombuffer(message, "<i8", frames, times_start)
+            if (stamps[1:] <= stamps[:-1]).any():
+                raise InputError("the times of a message must rise")
+        checked(times[0])
+        checked(times[-1])
+        table = np.frombuffer(message, VALUE_TYPES[size], offset=values_start)
+        if picks is not None:
+            table = table.reshape(frames, width).take(picks, axis=1).ravel()
+        values = table.astype(np.float64, copy=False).view(np.uint8).data.cast("d")
+        return Frames(times, values, columns, [self._strangers(unknown, frames)] if unknown else ())
 
-    def _command(self, message: CommandMessage) -> Command:
-        match message:
-            case AcknowledgeMessage():
-                return Acknowledge(message.subject)
-            case RepairedMessage():
-                return Repaired(message.subject)
-            case PlannedWorkMessage():
-                return PlannedWork(self._micros(message.start), self._micros(message.until), message.note)
-            case ResumeMessage():
-                return Resume()
-            case SwitchMessage():
-                times = (None if time is None else self._micros(time) for time in (message.start, message.until))
-                return Switch(message.element, message.closed, *times)
+    def _strangers(self, unknown: list[str], frames: int) -> Flaw:
+        detail = f"{self._name} has no sensor {', '.join(map(repr, unknown[:NAMES_SHOWN]))}"
+        return Flaw(Reason.UNKNOWN_SENSOR, detail, len(unknown) * frames)
 
-    def _micros(self, moment: datetime) -> Micros:
-        if moment.tzinfo is None:
-            moment = moment.replace(tzinfo=self._zone)
-            if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-                raise InputError(f"{moment:%F %T} falls in a clock change of {self._zone}; add its UTC offset")
-        return to_micros(moment)
-
-    def _layout(self, listed: tuple[str, ...] | bytes) -> Layout:
-        if (layout := self._layouts.get(listed)) is None:
-            names = _NAMES.decode(listed) if isinstance(listed, bytes) else listed
-            layout = self._lay_out(names)
-            if self._layout_bytes > _LAYOUT_CACHE_BYTES:
-                self._layouts, self._layout_bytes = {}, 0
-            self._layouts[listed] = layout
-            self._layout_bytes += 300 + sum(len(name) + 100 for name in names)
-        return layout
-
-    def _lay_out(self, names: Sequence[str]) -> Layout:
+    def _lay_out(self, listed: tuple[str, ...] | bytes) -> Layout:
+        names = _decode_names(listed) if isinstance(listed, bytes) else listed
         if len(set(names)) < len(names):
             raise InputError("a sensor is named twice")
         known = sorted((self._columns[name], place) for place, name in enumerate(names) if name in self._columns)
         places = [place for _, place in known]
-        picks = None if places == list(range(len(names))) else np.array(places, np.int64)
+        picks = None if places == list(range(len(names))) else places
         unknown = [name for name in names if name not in self._columns]
-        return Layout(len(names), [column for column, _ in known], picks, unknown)
+        if self._layout_bytes > _LAYOUT_CACHE_BYTES:
+            self._layouts, self._layout_bytes = {}, 0
+        self._layouts[listed] = layout = Layout(len(names), [column for column, _ in known], picks, unknown)
+        self._layout_bytes += 300 + sum(len(name) + 100 for name in names)
+        return layout
+
+    def _expect_whole(self, names: tuple[str, ...]) -> None:
+        # msgspec takes no field name that JSON would have to escape.
+        if self._whole is None and all(name.isprintable() and not {*name} & {'"', "\\"} for name in names):
+            self._whole = _WholeFrames(names, self._layouts[names])
+        self._expects_whole = True
 
 
-def _frames(times: Ints, values: Floats, layout: Layout) -> Frames:
-    if times[0] < _EARLIEST or times[-1] >= _LATEST:
-        raise InputError("times must lie between 1970-01-02 and the year 9998; binary ones count microseconds")
-    return Frames(times, values if layout.picks is None else values[:, layout.picks], layout)
+class _WholeFrames:
+    """Reads a message that names every sensor into a struct, which is three times as quick as into a dict."""
+
+    def __init__(self, names: Sequence[str], layout: Layout) -> None:
+        renamed = {f"sensor{place}": name for place, name in enumerate(names)}
+        fields: list[Any] = [(field, float | None) for field in renamed]
+        values = msgspec.defstruct("Values", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
+        fields = [("time", str | int | float), ("values", values)]
+        self._decode = msgspec.json.Decoder(msgspec.defstruct("Frame", fields, gc=False)).decode
+        self._pack = struct.Struct(f"{len(names)}d").pack
+        self._pick = itemgetter(*layout.picks) if layout.picks else tuple
+        self.columns = layout.columns
+
+    def decode(self, message: bytes) -> tuple[object, Sequence[float]]:
+        stamp, by_sensor = astuple(self._decode(message))
+        values = self._pick(astuple(by_sensor))
+        try:
+            return stamp, memoryview(self._pack(*values)).cast("d")
+        except struct.error:
+            return stamp, [nan if value is None else value for value in values]
+
+
+def _number(value: object) -> float | None:
+    """Return NaN for a value that is said to be missing, and None for one that is no number."""
+    number = nan if value is None else inf
+    if isinstance(value, int | float | str) and not isinstance(value, bool):
+        with suppress(ValueError, OverflowError):
+            number = float(value)
+    return number if isfinite(number) or number != number else None

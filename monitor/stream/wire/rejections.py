@@ -16,6 +16,7 @@ class Reason(StrEnum):
     MALFORMED = "malformed"
     UNKNOWN_NETWORK = "unknown_network"
     UNKNOWN_SENSOR = "unknown_sensor"
+    BAD_VALUE = "bad_value"
     DUPLICATE = "duplicate"
     LATE = "late"
     FUTURE = "future"

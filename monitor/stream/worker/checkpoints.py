@@ -23,7 +23,7 @@ from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import without_secrets
 
 KEPT = 3
-MAGIC, VERSION = b"MSCK", 1
+MAGIC, VERSION = b"MSCK", 2
 
 # Magic, CRC-32 of all that follows it; then the version.
 _SEAL, _VERSION = struct.Struct("<4sI"), struct.Struct("<I")

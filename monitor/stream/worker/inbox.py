@@ -12,7 +12,7 @@ from aiokafka import TopicPartition
 
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.fetching import Fetcher, RecordBatch
-from monitor.stream.wire.messages import Message
+from monitor.stream.wire.messages import Message, weight
 
 # With this much waiting for a network, its messages are left to Kafka to keep.
 OVERFLOW_BYTES = 16 << 20
@@ -37,7 +37,7 @@ class Inbox:
 
     def put(self, messages: list[Message]) -> None:
         self._messages += messages
-        self.weight += sum(message.weight for message in messages)
+        self.weight += weight(messages)
         if self.weight > OVERFLOW_BYTES:
             self.empty()
         self._arrival.set()

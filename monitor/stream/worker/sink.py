@@ -13,7 +13,7 @@ from monitor.core.events import Event
 from monitor.core.sensors import Site
 from monitor.stream.kafka.cluster import Topic, home_partition
 from monitor.stream.logs import Throttle, log
-from monitor.stream.wire import EVENT_HEADERS, encode_event
+from monitor.stream.wire.events import EVENT_HEADERS, encode_event
 from monitor.stream.wire.messages import ORIGIN_HEADER, Headers, Message
 from monitor.stream.wire.rejections import Reason, Rejection
 from monitor.stream.worker.lease import Lease

@@ -1,0 +1,80 @@
+"""The part of a detector's state that means the same under any model: its anomalies, and what operators announced."""
+
+from bisect import insort
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+
+from monitor.core.anomalies import AnomalyBook
+from monitor.core.clock import SECOND, Micros
+from monitor.core.commands import PlannedWork, Switch
+from monitor.core.errors import InputError
+from monitor.core.readings import Readings
+
+MOST_SCHEDULED = 1000
+
+
+@dataclass(frozen=True)
+class Switching:
+    """A `Switch` that has yet to start, or to end."""
+
+    command: Switch
+    due: Micros
+    earlier: bool | None = None
+    """Once it has started: whether the element was closed before."""
+
+
+@dataclass
+class Journal:
+    book: AnomalyBook
+    time: Micros | None = None
+    planned_works: list[PlannedWork] = field(default_factory=list)
+    switchings: list[Switching] = field(default_factory=list)
+    """The earliest first."""
+
+    def outside_work(self, readings: Readings) -> Readings:
+        for work in self.planned_works:
+            readings = readings[(readings.times < work.start) | (readings.times >= work.until)]
+        return readings
+
+    def plan(self, work: PlannedWork) -> None:
+        # Announcing the same start again moves the end. Starts are compared to the second, as people type them.
+        others = [other for other in self.planned_works if other.start // SECOND != work.start // SECOND]
+        is_new = len(others) == len(self.planned_works)
+        if is_new and self.time is not None and work.until <= self.time:
+            raise InputError("the planned work ends before the latest reading")
+        if len(others) >= MOST_SCHEDULED:
+            raise InputError(f"{MOST_SCHEDULED} planned works are already waiting")
+        self.planned_works = [*others, work]
+
+    def resume(self) -> None:
+        works, after = self.planned_works, (self.time or 0) + 1
+        if all(work.until <= after for work in works):
+            raise InputError("no planned work is under way or announced")
+        self.planned_works = [replace(work, until=min(work.until, after)) for work in works if work.start < after]
+
+    def schedule(self, command: Switch) -> None:
+        now = self.time or 0
+        if command.until is not None and command.until <= now:
+            raise InputError("the switching ends before the latest reading")
+        if len(self.switchings) >= MOST_SCHEDULED:
+            raise InputError(f"{MOST_SCHEDULED} switchings are already waiting")
+        insort(self.switchings, Switching(command, max(command.start or 0, now)), key=attrgetter("due"))
+
+    def switch_due(self, time: Micros, switch: Callable[[str, bool, Micros], bool | None]) -> None:
+        """Start and end the switchings that are due by a time."""
+        while self.switchings and self.switchings[0].due <= time:
+            switching = self.switchings.pop(0)
+            command = switching.command
+            if switching.earlier is not None:
+                switch(command.element, switching.earlier, switching.due)
+                continue
+            # This overrules a switching of the element that is under way, but returns to the state from before both.
+            under_way = [s for s in self.switchings if s.earlier is not None and s.command.element == command.element]
+            self.switchings = [other for other in self.switchings if other not in under_way]
+            earlier = switch(command.element, command.closed, switching.due or time)
+            if under_way:
+                earlier = under_way[0].earlier
+            if command.until is not None:
+                ending = Switching(command, command.until, not command.closed if earlier is None else bool(earlier))
+                insort(self.switchings, ending, key=attrgetter("due"))

@@ -1,0 +1,76 @@
+"""What is known of the sensors' clocks: stamps that are out of line, and errors that have been learned."""
+
+from dataclasses import dataclass, field
+
+from monitor.core.clock import Micros
+from monitor.stream.wire.frames import Frames
+
+
+@dataclass
+class Held:
+    """A message that waits for the ones after it to say whether its stamps are right."""
+
+    times: list[Micros]
+    values: list[float]
+    columns: list[int]
+    offset: int
+    received: Micros
+
+    @classmethod
+    def of(cls, frames: Frames, offset: int, received: Micros) -> "Held":
+        return cls(list(frames.times), list(frames.values), list(frames.columns), offset, received)
+
+    def frames(self) -> Frames:
+        return Frames(self.times, self.values, self.columns)
+
+
+@dataclass
+class Excursion:
+    """A run of messages from one sender whose stamps don't follow on from the network's time."""
+
+    columns: list[int]
+    front: Micros
+    """The network's newest time when the run began."""
+    first: Micros
+    start: tuple[Micros, Micros]
+    end: tuple[Micros, Micros]
+    """The last stamp of the first message and of the latest, each with the broker's time."""
+    frames: int = 0
+    held: list[Held] = field(default_factory=list)
+
+    @property
+    def last(self) -> Micros:
+        return self.end[0]
+
+    @property
+    def lead(self) -> Micros:
+        return self.end[0] - self.end[1]
+
+    @property
+    def keeps_pace(self) -> bool:
+        """Whether the stamps move on as the broker's clock does. Those of a backlog or a simulation run faster."""
+        stamps, broker = self.end[0] - self.start[0], self.end[1] - self.start[1]
+        return self.end[1] > 0 and 2 * abs(stamps - broker) < stamps
+
+
+@dataclass
+class Probation:
+    """A leap that the broker's clock did not confirm. Stamps that come back between its ends undo it."""
+
+    before: Micros
+    after: Micros
+    sensors: list[int]
+    """Those that leapt first."""
+
+
+@dataclass
+class Clocks:
+    excursions: dict[int, Excursion] = field(default_factory=dict)
+    """By the sender's first sensor."""
+    errors: dict[int, Micros] = field(default_factory=dict)
+    """How far ahead each faulty sensor's clock is."""
+    corrected: set[int] = field(default_factory=set)
+    """The faulty sensors whose stamps are mended by their error. The values of the others are lost."""
+    ahead: Micros = 0
+    """The furthest that the network's time has been ahead of the broker's clock."""
+    probation: Probation | None = None
