@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from monitor.core.clock import DAY, Micros
-from monitor.core.events import Candidate, Event, Finding, Stage
+from monitor.core.events import CallOut, Candidate, Event, Finding, SearchArea, Stage, network_of
 
 # Well inside Kafka's default retention of seven days, so a topic always holds every open anomaly.
 REMIND_AFTER = 3 * DAY
@@ -34,6 +34,7 @@ class Anomaly:
     announced: Micros
     announcements: int = 0
     acknowledged: bool = False
+    outcomes: tuple[CallOut, ...] = ()
 
 
 @dataclass
@@ -46,7 +47,7 @@ class AnomalyBook:
 
     def open(self, time: Micros, finding: Finding) -> str:
         """Raise an anomaly and return its subject."""
-        network = self.source.rpartition("/")[2]
+        network = network_of(self.source)
         elements = [candidate.element for candidate in finding.candidates[:1]]
         tags = (_digest(self.source, finding.kind, int(time), *elements, twin).hex[:12] for twin in count())
         subject = next(name for tag in tags if (name := f"{network}/{finding.kind}/{tag}") not in self.anomalies)
@@ -84,7 +85,8 @@ class AnomalyBook:
         earlier = self.anomalies.pop(event.subject, None)
         if event.stage != Stage.CLEARED:
             sent = earlier.announcements + 1 if earlier else 1
-            self.anomalies[event.subject] = Anomaly(event.subject, event.finding, event.time, sent, event.acknowledged)
+            state = event.finding, event.time, sent, event.acknowledged, event.outcomes
+            self.anomalies[event.subject] = Anomaly(event.subject, *state)
 
     def listed(self) -> list[Anomaly]:
         return [self.anomalies[subject] for subject in sorted(self.anomalies)]
@@ -98,9 +100,8 @@ class AnomalyBook:
         anomaly.announced = int(time)
         anomaly.announcements += 1
         event_id = str(_digest(self.source, subject, anomaly.announcements, stage, anomaly.announced))
-        self.outbox.append(
-            Event(event_id, self.source, subject, stage, anomaly.announced, anomaly.finding, anomaly.acknowledged)
-        )
+        state = anomaly.announced, anomaly.finding, anomaly.acknowledged, anomaly.outcomes
+        self.outbox.append(Event(event_id, self.source, subject, stage, *state))
 
 
 def _digest(*parts: object) -> uuid.UUID:
@@ -108,6 +109,8 @@ def _digest(*parts: object) -> uuid.UUID:
 
 
 def rounded(finding: Finding) -> Finding:
+    if area := finding.search_area:
+        area = SearchArea(tuple(map(str, area.pipes)), _plain(float(area.length_m)), round(float(area.chance), 4))
     return Finding(
         kind=finding.kind,
         onset=int(finding.onset),
@@ -115,6 +118,7 @@ def rounded(finding: Finding) -> Finding:
         candidates=tuple(Candidate(str(c.element), round(float(c.probability), 4)) for c in finding.candidates),
         measures={name: _plain(float(size)) for name, size in finding.measures.items() if math.isfinite(size)},
         evidence=_plain(finding.evidence),
+        search_area=area,
     )
 
 

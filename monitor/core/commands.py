@@ -1,6 +1,7 @@
 """What operators can tell a detector."""
 
 from dataclasses import dataclass
+from math import isfinite
 from typing import TypeAlias
 
 from monitor.core.clock import DAY, Micros
@@ -21,12 +22,58 @@ class Repaired:
 
 
 @dataclass(frozen=True)
+class NothingFound:
+    """A crew searched these elements in vain. With none named, it searched around the first candidate."""
+
+    subject: str
+    elements: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Found:
+    """A crew found the fault on this element. It stays open until it is repaired."""
+
+    subject: str
+    element: str
+
+
+@dataclass(frozen=True)
+class Legitimate:
+    """The anomaly is real, but no fault: a new customer, say."""
+
+    subject: str
+
+
+@dataclass(frozen=True)
+class Swapped:
+    """A sensor was replaced or calibrated, so its new zero is right."""
+
+    sensor: str
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A valve or pump was given a new setting, in the network file's units."""
+
+    element: str
+    value: float
+
+    def __post_init__(self) -> None:
+        if not isfinite(self.value):
+            raise InputError("a setting must be a finite number")
+
+
+@dataclass(frozen=True)
 class PlannedWork:
-    """Readings from `start` until just before `until` raise nothing and teach nothing."""
+    """Readings from `start` until just before `until` raise nothing and teach nothing.
+
+    Work on some `elements` excuses only what happens there, and the rest of the network is still watched.
+    """
 
     start: Micros
     until: Micros
     note: str = ""
+    elements: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not 0 < self.until - self.start <= LONGEST_WORK:
@@ -54,4 +101,8 @@ class Switch:
             raise InputError("a switching must end after it starts")
 
 
-Command: TypeAlias = Acknowledge | Repaired | PlannedWork | Resume | Switch
+CrewReport: TypeAlias = NothingFound | Found | Legitimate
+AboutAnomaly: TypeAlias = Acknowledge | Repaired | CrewReport
+FieldNews: TypeAlias = CrewReport | Swapped | Setting
+"""What only a domain's model can make use of."""
+Command: TypeAlias = AboutAnomaly | Swapped | Setting | PlannedWork | Resume | Switch

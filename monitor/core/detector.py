@@ -5,7 +5,7 @@ reminders and snapshots are the same for all domains, and are here.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -16,10 +16,26 @@ from threadpoolctl import ThreadpoolController
 
 from monitor.core.anomalies import Anomaly, AnomalyBook
 from monitor.core.arrays import Mask
+from monitor.core.call_outs import score
 from monitor.core.clock import DAY, Micros
-from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
+from monitor.core.commands import (
+    Acknowledge,
+    Command,
+    CrewReport,
+    FieldNews,
+    Found,
+    Legitimate,
+    NothingFound,
+    PlannedWork,
+    Repaired,
+    Resume,
+    Setting,
+    Swapped,
+    Switch,
+)
+from monitor.core.district_figures import DistrictFigures
 from monitor.core.errors import InputError
-from monitor.core.events import Event
+from monitor.core.events import Event, Kind
 from monitor.core.health import Patience, SensorHealth
 from monitor.core.journal import Journal
 from monitor.core.packing import pack, unpack
@@ -31,6 +47,8 @@ Memory = TypeVar("Memory")
 
 # Batches are worked through in pieces of this many values, which bounds memory and stays in the CPU's cache.
 PIECE_VALUES = 1 << 17
+# Every event of an anomaly carries its call-outs, and must fit in a message.
+MOST_CALL_OUTS = 50
 
 
 @dataclass(frozen=True)
@@ -43,7 +61,14 @@ class Status:
     statistics: dict[str, float]
     """A few test statistics, under names that are fixed for each domain."""
     paused: bool
-    """Whether planned work is under way."""
+    """Whether planned work on the whole network is under way."""
+    works: Sequence[PlannedWork] = ()
+    """Under way or announced."""
+    districts: Sequence[DistrictFigures] = ()
+
+    def faulty_sensors(self) -> set[str]:
+        faults = (anomaly.finding for anomaly in self.anomalies if anomaly.finding.kind == Kind.SENSOR_FAULT)
+        return {candidate.element for fault in faults for candidate in fault.candidates[:1]}
 
 
 @dataclass(frozen=True)
@@ -52,6 +77,7 @@ class Snapshot:
     health: SensorHealth | None
     memory: bytes
     units: UnitFaults = field(default_factory=UnitFaults)
+    memory_format: int = 1
 
 
 class Detector(ABC, Generic[Memory]):
@@ -64,6 +90,8 @@ class Detector(ABC, Generic[Memory]):
 
     backfill_span: ClassVar[Micros] = 0
     """How much older than the latest frame a value may be, and still be of use to `backfill`."""
+    memory_format: ClassVar[int] = 1
+    """Raise it when `memory` changes its layout. An older snapshot then keeps its anomalies, by way of `_adopt`."""
 
     def __init__(self, site: Site, patience: Patience, memory: Memory) -> None:
         self.site = site
@@ -79,6 +107,11 @@ class Detector(ABC, Generic[Memory]):
     @property
     def book(self) -> AnomalyBook:
         return self.journal.book
+
+    @property
+    def local_works(self) -> Sequence[PlannedWork]:
+        """Planned work on some elements: announced, under way, or ended in the last 60 days."""
+        return self.journal.local_works
 
     def update(self, readings: Readings) -> list[Event]:
         """Take frames in the sensors' own units. Frames no later than the latest one seen are ignored."""
@@ -148,50 +181,53 @@ class Detector(ABC, Generic[Memory]):
 
     def obey(self, command: Command) -> list[Event]:
         """Carry out an operator's command. Its events bear the time of the latest frame."""
-        time = self.journal.time
-        match command:
-            case PlannedWork():
-                self.journal.plan(command)
-            case Resume():
-                self.journal.resume()
-            case Switch():
-                self._schedule(command)
-            case _ if time is None or command.subject not in self.book.anomalies:
-                raise InputError(f"no anomaly {command.subject!r} is open on {self.site.name}")
-            case Acknowledge(subject) if time is not None:
-                self.book.acknowledge(time, subject)
-            case Repaired(subject) if time is not None:
-                self._drop(subject)
-                self.book.clear(time, subject, "operator")
+        time = self.journal.time or 0
+        with _one_thread(self.site.domain):
+            match command:
+                case PlannedWork():
+                    if command.elements:
+                        self._check_elements(command.elements)
+                    self.journal.plan(command)
+                case Resume():
+                    self.journal.resume()
+                case Switch():
+                    self._schedule(command)
+                case Setting():
+                    self._hear(command)
+                case Swapped():
+                    self._swap(command, time)
+                case Acknowledge(subject):
+                    self.book.acknowledge(time, self._open_anomaly(subject).subject)
+                case Repaired(subject):
+                    self._close(self._open_anomaly(subject).subject, time, "operator")
+                case _:
+                    self._take_report(command, time)
         return self.book.take_events()
 
     def status(self) -> Status:
         time = self.journal.time
         paused = time is not None and any(work.start <= time < work.until for work in self.journal.planned_works)
-        return Status(time, self.book.listed(), self._statistics(), paused)
+        works = self.journal.works_ahead()
+        return Status(time, self.book.listed(), self._statistics(), paused, works, self._districts())
 
     def watch(self, watcher: Callable[[Readings], None], frames: int) -> None:
         """Show the watcher the readings after every so many frames, when it may ask for the `status`."""
         self._watcher, self._piece_frames = watcher, max(1, min(frames, PIECE_VALUES // len(self._names)))
 
     def snapshot(self) -> bytes:
-        return pack(Snapshot(self.journal, self._health, pack(self.memory), self._unit_faults))
+        return pack(Snapshot(self.journal, self._health, pack(self.memory), self._unit_faults, self.memory_format))
 
     def restore(self, snapshot: bytes) -> None:
-        """Go on from a snapshot that a detector of the same model took."""
+        """Go on from a snapshot that a detector of the same model took, in this release or an earlier one."""
         self._load(unpack(snapshot, Snapshot))
 
-    def succeed(self, snapshot: bytes) -> list[Event]:
-        """Take over from a detector of another model.
+    def succeed(self, snapshot: bytes, sensors: Sequence[str] | None = None) -> list[Event]:
+        """Take over from a detector of another model, whose `sensors` must be given if they were others.
 
-        Planned work carries over, and so do switchings that have yet to start or end. Its open anomalies are cleared
-        as `model_replaced`, because their evidence means nothing to this model, which raises again those that it finds.
+        Open anomalies, planned work and switchings that have yet to start or end carry over. The events clear the
+        anomalies that this model can't go on with.
         """
-        self.journal = journal = unpack(snapshot, Snapshot).journal
-        for anomaly in self.book.listed():
-            self.book.clear(journal.time or anomaly.announced, anomaly.subject, "model_replaced")
-        inherited, journal.switchings = journal.switchings, []
-        self._schedule_again(switching.command for switching in inherited)
+        self._take_over(unpack(snapshot, Snapshot), sensors or self._names)
         return self.book.take_events()
 
     @abstractmethod
@@ -212,6 +248,28 @@ class Detector(ABC, Generic[Memory]):
     def _backfill(self, readings: Readings) -> None:
         """Use late values, which are in inside units. Write to `book` only with the time `journal.time`."""
 
+    def _hear(self, news: FieldNews) -> None:
+        """Use what was learned in the field, or raise an `InputError` before changing anything.
+
+        The subject is open and the sensor exists. Write to `book` only with the time `journal.time`. Afterwards a
+        `Legitimate` anomaly and the faults of a `Swapped` sensor go to `_forget` and are cleared, if still open.
+        """
+        if isinstance(news, Setting):
+            raise InputError(f"{self.site.name} has nothing to set; announce planned work instead")
+
+    def _check_elements(self, names: Sequence[str]) -> None:
+        """Raise an `InputError` unless a crew or planned work can name all of these."""
+
+    def _adopt(self, anomalies: Sequence[Anomaly]) -> Collection[str]:
+        """Go on with open anomalies that another model raised, and return the subjects of those that this one can.
+
+        `memory` is as fitted, and `journal` is the earlier detector's. The others are cleared as `model_replaced`.
+        """
+        return ()
+
+    def _districts(self) -> Sequence[DistrictFigures]:
+        return ()
+
     def _check_switch(self, element: str) -> None:
         """Raise an `InputError` unless the element can be switched."""
         raise InputError(f"{self.site.name} has nothing to switch; announce planned work instead")
@@ -231,10 +289,9 @@ class Detector(ABC, Generic[Memory]):
         return None
 
     def _take(self, readings: Readings) -> None:
-        self.journal.time = now = int(readings.times[-1])
-        if works := self.journal.planned_works:
-            readings = self.journal.outside_work(readings)
-            self.journal.planned_works = [work for work in works if work.until > now - self.backfill_span]
+        self.journal.time = int(readings.times[-1])
+        readings = self.journal.outside_work(readings)
+        self.journal.forget_works(self.backfill_span)
         if not len(readings):
             return
         readings = readings.scaled(self._scales)
@@ -248,10 +305,77 @@ class Detector(ABC, Generic[Memory]):
         return self._health
 
     def _load(self, stored: Snapshot) -> None:
+        if stored.memory_format > self.memory_format:
+            raise InputError("the detector's state was stored by a later release of Mainsight")
+        if stored.memory_format < self.memory_format:
+            self._take_over(stored, self._names)  # its events go out with the next ones
+            return
         self.memory = unpack(stored.memory, type(self.memory))
         self.journal, self._health, self._unit_faults = stored.journal, stored.health, stored.units
+        self.book.source = self.site.source
         with _one_thread(self.site.domain):
             self._rebuild()
+
+    def _take_over(self, stored: Snapshot, sensors: Sequence[str]) -> None:
+        """Keep all of a snapshot but the domain's memory. `sensors` are those that it was taken with."""
+        self.journal = journal = stored.journal
+        self.book.source = self.site.source
+        columns = {name: column for column, name in enumerate(self._names)}
+        moves = {old: columns[name] for old, name in enumerate(sensors) if name in columns}
+        screened = {fault.subject for fault in stored.units.faults.values()}
+        if stored.health:
+            screened |= stored.health.open_subjects()
+            self._health = stored.health.remapped(moves, len(columns), self.backfill_span)
+        self._unit_faults = UnitFaults(faults={moves[c]: f for c, f in stored.units.faults.items() if c in moves})
+        with _one_thread(self.site.domain):
+            kept = {*self._adopt([a for a in self.book.listed() if a.subject not in screened]), *self._screened()}
+        for anomaly in self.book.listed():
+            if anomaly.subject not in kept:
+                self.book.clear(journal.time or anomaly.announced, anomaly.subject, "model_replaced")
+        inherited, journal.switchings = journal.switchings, []
+        self._schedule_again(switching.command for switching in inherited)
+
+    def _screened(self) -> set[str]:
+        """The subjects of the sensor faults that this class raised, and the domain doesn't know."""
+        units = {fault.subject for fault in self._unit_faults.faults.values()}
+        return units | self._health.open_subjects() if self._health else units
+
+    def _open_anomaly(self, subject: str) -> Anomaly:
+        if subject not in self.book.anomalies:
+            raise InputError(f"no anomaly {subject!r} is open on {self.site.name}")
+        return self.book.anomalies[subject]
+
+    def _take_report(self, report: CrewReport, time: Micros) -> None:
+        anomaly = self._open_anomaly(report.subject)
+        if isinstance(report, NothingFound | Found) and anomaly.finding.kind != Kind.SENSOR_FAULT:
+            self._check_elements(report.elements if isinstance(report, NothingFound) else [report.element])
+        earlier, announcements = anomaly.outcomes, anomaly.announcements
+        if len(earlier) >= MOST_CALL_OUTS:
+            raise InputError(f"{report.subject} has {MOST_CALL_OUTS} reports already")
+        anomaly.outcomes += (score(report, anomaly.finding),)
+        try:
+            if report.subject not in self._screened():
+                self._hear(report)
+        except InputError:
+            anomaly.outcomes = earlier
+            raise
+        if isinstance(report, Legitimate) and report.subject in self.book.anomalies:
+            self._close(report.subject, time, "legitimate_use")
+        elif anomaly.announcements == announcements:
+            self.book.update(time, report.subject, anomaly.finding)
+
+    def _swap(self, swap: Swapped, time: Micros) -> None:
+        if swap.sensor not in self._names:
+            raise InputError(f"{self.site.name} has no sensor {swap.sensor!r}")
+        self._hear(swap)
+        for anomaly in self.book.listed():
+            named = [candidate.element for candidate in anomaly.finding.candidates[:1]]
+            if anomaly.finding.kind == Kind.SENSOR_FAULT and named == [swap.sensor]:
+                self._close(anomaly.subject, time, "operator")
+
+    def _close(self, subject: str, time: Micros, reason: str) -> None:
+        self._drop(subject)
+        self.book.clear(time, subject, reason)
 
     def _drop(self, subject: str) -> None:
         """Take an anomaly out of whichever part raised it."""

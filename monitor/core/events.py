@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, TypeAlias
+from urllib.parse import quote, unquote
 
+import msgspec
 import numpy as np
 
 from monitor.core.arrays import Floats
@@ -26,7 +28,7 @@ class Kind(StrEnum):
 
     @property
     def candidate_role(self) -> Role:
-        """What its candidates name. An incident's have their network and a slash in front."""
+        """What its candidates usually name. See `Event.candidate_role`."""
         return "sensor" if self == Kind.SENSOR_FAULT else "node" if self == Kind.DISTURBANCE else "link"
 
 
@@ -43,6 +45,28 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class SearchArea:
+    """The least length of pipe that holds a leak nine times in ten, if it is real."""
+
+    pipes: tuple[str, ...]
+    length_m: float
+    chance: float
+    """Of finding a leak on these pipes."""
+
+
+@dataclass(frozen=True)
+class CallOut:
+    """What a crew reported, beside what had been claimed."""
+
+    result: Literal["nothing", "found", "legitimate"]
+    elements: tuple[str, ...]
+    claimed: float
+    """The chance, just before the report, of a fault where the crew was sent."""
+    hit: bool
+    """Whether one was there."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """All that is believed about one anomaly."""
 
@@ -54,6 +78,7 @@ class Finding:
     """Sizes, each with its unit in its name, such as `flow_m3h`."""
     evidence: dict[str, Any] = field(default_factory=dict)
     """Why it is believed: a few JSON values."""
+    search_area: SearchArea | None = None
 
 
 @dataclass(frozen=True)
@@ -65,10 +90,21 @@ class Event:
     time: Micros
     finding: Finding
     acknowledged: bool
+    outcomes: tuple[CallOut, ...] = ()
 
     @property
     def network(self) -> str:
-        return self.source.rpartition("/")[2]
+        return network_of(self.source)
+
+    @property
+    def domain(self) -> str:
+        return self.source.removeprefix("/").partition("/")[0]
+
+    @property
+    def candidate_role(self) -> Role:
+        """What its candidates name. An incident's have their network and a slash in front."""
+        kind = self.finding.kind
+        return "link" if kind == Kind.DISTURBANCE and self.domain == "water" else kind.candidate_role
 
     @property
     def label(self) -> str:
@@ -77,6 +113,7 @@ class Event:
 
     def to_dict(self) -> dict[str, Any]:
         finding = self.finding
+        optional = {"search_area": finding.search_area, "outcomes": self.outcomes}
         return {
             "specversion": "1.0",
             "id": self.id,
@@ -92,6 +129,7 @@ class Event:
                 **finding.measures,
                 "candidates": [{"element": c.element, "probability": c.probability} for c in finding.candidates],
                 "evidence": dict(finding.evidence),
+                **{name: msgspec.json.decode(msgspec.json.encode(part)) for name, part in optional.items() if part},
             },
         }
 
@@ -100,16 +138,23 @@ class Event:
         _, kind, stage = event["type"].split(".")
         data = dict(event["data"])
         acknowledged = data.pop("acknowledged")
+        outcomes = msgspec.convert(data.pop("outcomes", ()), tuple[CallOut, ...])
         finding = Finding(
             kind=Kind(kind),
             onset=from_rfc3339(data.pop("onset")),
             located=data.pop("located"),
             candidates=tuple(Candidate(**candidate) for candidate in data.pop("candidates")),
             evidence=data.pop("evidence"),
+            search_area=msgspec.convert(data.pop("search_area", None), SearchArea | None),
             measures=data,
         )
         time = from_rfc3339(event["time"])
-        return cls(event["id"], event["source"], event["subject"], Stage(stage), time, finding, acknowledged)
+        source = quote(unquote(event["source"]))  # the first release did not escape names
+        return cls(event["id"], source, event["subject"], Stage(stage), time, finding, acknowledged, outcomes)
+
+
+def network_of(source: str) -> str:
+    return unquote(source.rpartition("/")[2])
 
 
 def rank_candidates(elements: Sequence[str], probabilities: Floats, first: int | None = None) -> tuple[Candidate, ...]:

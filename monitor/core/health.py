@@ -234,6 +234,21 @@ class SensorHealth:
             lively &= changed[-1] & blocks.any(axis=1).all(axis=0)
         return np.asarray(lively)
 
+    def open_subjects(self) -> set[str]:
+        return {*self.subjects.values(), *self.clock_faults.values()}
+
+    def remapped(self, moves: Mapping[int, int], sensors: int, longest_delay: Micros) -> "SensorHealth":
+        """Carry on under a model with other sensors. `moves` gives the new column of each sensor that stays."""
+        moved = self.starting(sensors, self.silences.time, longest_delay)
+        parts = (self, moved), (self.silences, moved.silences), (self.repeats, moved.repeats), (self.grace, moved.grace)
+        for old, new in parts:
+            for name, by_sensor in vars(old).items():
+                if isinstance(by_sensor, np.ndarray):
+                    getattr(new, name)[list(moves.values())] = by_sensor[list(moves)]
+        moved.subjects = {moves[old]: subject for old, subject in self.subjects.items() if old in moves}
+        moved.clock_faults = {moves[old]: subject for old, subject in self.clock_faults.items() if old in moves}
+        return moved
+
     def forgive(self, subject: str) -> bool:
         """Give a repaired sensor a new start. Return whether the anomaly was one of ours."""
         if subject in self.clock_faults.values():

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
 from monitor.core.anomalies import AnomalyBook
-from monitor.core.clock import SECOND, Micros
+from monitor.core.clock import DAY, SECOND, Micros
 from monitor.core.commands import PlannedWork, Switch
 from monitor.core.errors import InputError
 from monitor.core.readings import Readings
 
 MOST_SCHEDULED = 1000
+# A detector may go over its readings again for this long, and must still know what was done when.
+LOCAL_WORK_KEPT = 60 * DAY
 
 
 @dataclass(frozen=True)
@@ -31,27 +33,42 @@ class Journal:
     planned_works: list[PlannedWork] = field(default_factory=list)
     switchings: list[Switching] = field(default_factory=list)
     """The earliest first."""
+    local_works: list[PlannedWork] = field(default_factory=list)
+    """Those on some elements. `planned_works` are those on the whole network."""
 
     def outside_work(self, readings: Readings) -> Readings:
         for work in self.planned_works:
             readings = readings[(readings.times < work.start) | (readings.times >= work.until)]
         return readings
 
+    def works_ahead(self) -> list[PlannedWork]:
+        """List the planned work of both kinds that is under way or announced."""
+        return [work for work in (*self.planned_works, *self.local_works) if work.until > (self.time or 0) + 1]
+
     def plan(self, work: PlannedWork) -> None:
-        # Announcing the same start again moves the end. Starts are compared to the second, as people type them.
-        others = [other for other in self.planned_works if other.start // SECOND != work.start // SECOND]
-        is_new = len(others) == len(self.planned_works)
-        if is_new and self.time is not None and work.until <= self.time:
+        works = self.local_works if work.elements else self.planned_works
+        # Announcing the same work again moves its end. Starts are compared to the second, as people type them.
+        identity = work.start // SECOND, set(work.elements)
+        others = [other for other in works if (other.start // SECOND, set(other.elements)) != identity]
+        # Local work can be reported afterwards, since it explains what was seen.
+        earliest = (self.time or 0) - (LOCAL_WORK_KEPT if work.elements else 0)
+        if len(others) == len(works) and work.until <= earliest:
             raise InputError("the planned work ends before the latest reading")
         if len(others) >= MOST_SCHEDULED:
             raise InputError(f"{MOST_SCHEDULED} planned works are already waiting")
-        self.planned_works = [*others, work]
+        works[:] = [*others, work]
 
     def resume(self) -> None:
-        works, after = self.planned_works, (self.time or 0) + 1
-        if all(work.until <= after for work in works):
+        if not self.works_ahead():
             raise InputError("no planned work is under way or announced")
-        self.planned_works = [replace(work, until=min(work.until, after)) for work in works if work.start < after]
+        after = (self.time or 0) + 1
+        for works in (self.planned_works, self.local_works):
+            works[:] = [replace(work, until=min(work.until, after)) for work in works if work.start < after]
+
+    def forget_works(self, backfill_span: Micros) -> None:
+        now = self.time or 0
+        self.planned_works = [work for work in self.planned_works if work.until > now - backfill_span]
+        self.local_works = [work for work in self.local_works if work.until > now - LOCAL_WORK_KEPT]
 
     def schedule(self, command: Switch) -> None:
         now = self.time or 0

@@ -5,7 +5,8 @@ so stored data can't choose what code runs.
 """
 
 import io
-from typing import TypeVar
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,17 +16,45 @@ from monitor.core.errors import InputError
 T = TypeVar("T")
 
 _ARRAY_EXTENSION = 1
+# The earliest water models have this field, which no release has used.
+_NEVER_RELEASED = ("tripwire",)
 
 
 def pack(value: object) -> bytes:
     return msgspec.msgpack.encode(value, enc_hook=_encode_numpy)
 
 
-def unpack(packed: bytes, expected: type[T]) -> T:
+def unpack(packed: bytes, expected: type[T], partial: bool = False) -> T:
+    """A stored field that `expected` lacks is an error, because it may have been renamed, and its data would be lost.
+
+    A class names the fields that it has given up in a class variable, `RETIRED_FIELDS`. `partial` allows any, to read
+    one part of something.
+    """
     try:
-        return msgspec.msgpack.decode(packed, type=expected, ext_hook=_decode_array)
+        value = msgspec.msgpack.decode(packed, type=expected, ext_hook=_decode_array)
+        if not partial:
+            _check_fields(msgspec.msgpack.decode(packed, ext_hook=lambda *_: None), value)
     except (msgspec.DecodeError, ValueError, EOFError, MemoryError, RecursionError) as error:
         raise InputError(f"stored {expected.__name__} is damaged: {error}") from error
+    return value
+
+
+def _check_fields(stored: object, value: Any) -> None:
+    """Walk what was stored beside what it became."""
+    pairs: Iterable[tuple[object, object]] = ()
+    if isinstance(stored, list) and isinstance(value, list | tuple):
+        pairs = zip(stored, value, strict=False)
+    elif isinstance(stored, dict) and isinstance(value, dict):
+        pairs = zip(stored.values(), value.values(), strict=False)
+    elif isinstance(stored, dict):
+        known = getattr(value, "__struct_fields__", None) or value.__dataclass_fields__
+        if unknown := stored.keys() - {*known, *_NEVER_RELEASED, *getattr(value, "RETIRED_FIELDS", ())}:
+            names = ", ".join(sorted(map(str, unknown)))
+            raise InputError(f"stored {type(value).__name__} has fields that this release doesn't know: {names}")
+        pairs = ((part, getattr(value, name)) for name, part in stored.items() if name in known)
+    for part, became in pairs:
+        if isinstance(part, dict | list):
+            _check_fields(part, became)
 
 
 def _encode_numpy(value: object) -> object:

@@ -87,7 +87,7 @@ class City:
 
     def suspects(self, event: Event) -> list[tuple[Asset, float]]:
         """List an anomaly's candidates with their probabilities, best first."""
-        role = event.finding.kind.candidate_role
+        role = event.candidate_role
         pairs = ((Asset(event.network, role, c.element), c.probability) for c in event.finding.candidates)
         return [(asset, probability) for asset, probability in pairs if asset in self.graph]
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from monitor.core.events import Candidate, Kind, Stage
+from monitor.core.events import CallOut, Candidate, Kind, SearchArea, Stage
 from monitor.stream.wire.commands import CommandMessage, Reply
 from monitor.stream.wire.decoding import ReadingMessage
 from monitor.stream.wire.rejections import Rejection
@@ -25,6 +25,8 @@ class AnomalyState(msgspec.Struct):
     acknowledged: bool
     candidates: Annotated[list[Candidate], Meta(description="Best first.")]
     evidence: dict[str, Any]
+    search_area: SearchArea | msgspec.UnsetType = msgspec.UNSET
+    outcomes: Annotated[list[CallOut], Meta(description="Crews' reports, the oldest first.")] = []
 
 
 class EventMessage(msgspec.Struct):
@@ -44,7 +46,7 @@ def schemas() -> dict[str, dict[str, Any]]:
     types = {"reading": ReadingMessage, "command": CommandMessage, "event": EventMessage, "rejection": Rejection}
     types["reply"] = Reply
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    return {name: dialect | msgspec.json.schema(kind) for name, kind in types.items()}
+    return {name: dialect | json.loads(json.dumps(msgspec.json.schema(kind))) for name, kind in types.items()}
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def test_three_are_kept_and_a_damaged_one_gives_way_to_the_one_before(tmp_path, 
 def test_a_later_format_is_refused_and_not_taken_for_damage(tmp_path, monkeypatch):
     folder = CheckpointStore(str(tmp_path)).folder(SITE, TOPIC)
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoints, "VERSION", 2)
+        patch.setattr(checkpoints, "VERSION", checkpoints.VERSION + 1)
         folder.save(Checkpoint(1, 0, 0, b""))
     with pytest.raises(InputError, match="later release"):
         folder.load()

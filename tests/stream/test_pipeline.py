@@ -125,7 +125,8 @@ def test_one_sensor_whose_clock_stays_wrong_costs_no_other_sensor_a_reading(shif
     outcome = run([reading(time + shift * (name == "s0"), **{name: 0.5}) for time, name in frames])
     assert outcome.frames >= 295
     assert {rejection.offset % 5 for rejection in outcome.rejections} == {0}
-    assert sum(unused(outcome).values()) >= 290
+    # Its first values come before there is a time to judge them by, and its last are still being held.
+    assert {rejection.offset // 5 for rejection in outcome.rejections} >= set(range(5, 292))
     assert [(event.finding.candidates[0].element, event.finding.evidence) for event in outcome.events] == [
         ("s0", {"fault": "clock"})
     ]

@@ -75,6 +75,7 @@ class Aligner:
         self._framer = Framer(self.state.framing, wait, backfill_span)
         self._watermark, self._open_frames = self.state.framing.watermark, self.state.framing.frames
         self._again: deque[tuple[Frames, int, Micros]] = deque()
+        self._settled: set[tuple[int, Micros]] = set()
         self._held_values = sum(_size(held) for run in self._clocks.excursions.values() for held in run.held)
 
     def add(self, frames: Frames, offset: int, received: Micros) -> list[Unused]:
@@ -92,6 +93,7 @@ class Aligner:
         self._judge(frames, offset, received)
         while self._again:
             self._judge(*self._again.popleft())
+        self._settled.clear()
         unused, self._framer.unused = self._framer.unused, []
         return unused
 
@@ -319,7 +321,14 @@ class Aligner:
             self._refute(sender)
 
     def _judge_again(self, runs: list[Excursion]) -> None:
-        messages = [held for run in runs for held in self._end(run.columns[0]).held]
+        """A run that was settled and has formed again fits no explanation, and is given up."""
+        messages = []
+        for run in runs:
+            if (identity := (run.columns[0], run.first)) in self._settled:
+                self._refute(run.columns[0])
+            else:
+                self._settled.add(identity)
+                messages += self._end(run.columns[0]).held
         messages.sort(key=lambda held: held.offset)
         self._again.extendleft((held.frames(), held.offset, held.received) for held in reversed(messages))
 

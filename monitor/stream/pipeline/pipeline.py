@@ -96,7 +96,8 @@ class Pipeline:
             self._detector.restore(state.detector)
             self._before_leap = state.before_leap
             return None
-        return _not_before(self._newest, self._detector.succeed(state.detector)) + self._restate_clock_faults()
+        cleared = self._detector.succeed(state.detector, state.sensors)
+        return _not_before(self._newest, cleared) + self._restate_clock_faults()
 
     def adopt(self, announced: Iterable[Event]) -> None:
         """Answer for anomalies that the events topic shows as open, and that this state has never heard of.

@@ -34,10 +34,10 @@ class PipelineState:
 
     @classmethod
     def read(cls, snapshot: bytes) -> "PipelineState":
-        common = unpack(snapshot, _Common)
+        common = unpack(snapshot, _Common, partial=True)
         if common.version > 1:
             return unpack(snapshot, cls)
-        first = unpack(snapshot, _FirstState).alignment
+        first = unpack(snapshot, _FirstState, partial=True).alignment
         alignment = Alignment.going_on(len(common.sensors), first.closed, first.election.step, first.frames)
         return cls(
             common.fingerprint, common.sensors, common.detector, common.forwarded, common.orphans, alignment, None

@@ -1,18 +1,34 @@
 """Operators' commands as JSON, and the workers' replies to them."""
 
+from dataclasses import asdict
 from datetime import datetime
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias, get_args
 from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Meta
 
 from monitor.core.clock import to_datetime
-from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
+from monitor.core.commands import (
+    Acknowledge,
+    Command,
+    Found,
+    Legitimate,
+    NothingFound,
+    PlannedWork,
+    Repaired,
+    Resume,
+    Setting,
+    Swapped,
+    Switch,
+)
+from monitor.core.errors import InputError
 from monitor.stream.wire.times import local_micros
 
 Time: TypeAlias = Annotated[datetime, Meta(description="RFC 3339. Without an offset, in the model's time zone.")]
 Subject: TypeAlias = Annotated[str, Meta(max_length=1000, description="The `subject` of the anomaly's events.")]
+Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=1000)]
+Names: TypeAlias = Annotated[tuple[Name, ...], Meta(max_length=1000)]
 
 
 class AcknowledgeMessage(msgspec.Struct, tag_field="command", tag="acknowledge"):
@@ -27,12 +43,46 @@ class RepairedMessage(msgspec.Struct, tag_field="command", tag="repaired"):
     subject: Subject
 
 
-class PlannedWorkMessage(msgspec.Struct, tag_field="command", tag="planned-work"):
-    """Readings from `start` until just before `until` raise nothing and teach nothing."""
+class NothingFoundMessage(msgspec.Struct, tag_field="command", tag="nothing-found", omit_defaults=True):
+    """A crew searched these elements in vain. With none named, it searched around the first candidate."""
+
+    subject: Subject
+    elements: Names = ()
+
+
+class FoundMessage(msgspec.Struct, tag_field="command", tag="found"):
+    """A crew found the fault on this element."""
+
+    subject: Subject
+    element: Name
+
+
+class LegitimateMessage(msgspec.Struct, tag_field="command", tag="legitimate"):
+    """The anomaly is real, but no fault."""
+
+    subject: Subject
+
+
+class SwappedMessage(msgspec.Struct, tag_field="command", tag="swapped"):
+    """A sensor was replaced or calibrated, so its new zero is right."""
+
+    sensor: Name
+
+
+class SettingMessage(msgspec.Struct, tag_field="command", tag="setting"):
+    """A valve or pump was given a new setting, in the network file's units."""
+
+    element: Name
+    value: float
+
+
+class PlannedWorkMessage(msgspec.Struct, tag_field="command", tag="planned-work", omit_defaults=True):
+    """From `start` until just before `until`, nothing is raised or learned on `elements` or, with none, anywhere."""
 
     start: Time
     until: Time
     note: Annotated[str, Meta(max_length=1000)] = ""
+    elements: Names = ()
 
 
 class ResumeMessage(msgspec.Struct, tag_field="command", tag="resume"):
@@ -42,13 +92,28 @@ class ResumeMessage(msgspec.Struct, tag_field="command", tag="resume"):
 class SwitchMessage(msgspec.Struct, tag_field="command", tag="switch", omit_defaults=True):
     """An element is opened or closed on purpose: from `start` or now, and until `until` or further notice."""
 
-    element: Annotated[str, Meta(max_length=1000)]
+    element: Name
     closed: bool
     start: Time | None = None
     until: Time | None = None
 
 
-CommandMessage: TypeAlias = AcknowledgeMessage | RepairedMessage | PlannedWorkMessage | ResumeMessage | SwitchMessage
+CommandMessage: TypeAlias = (
+    AcknowledgeMessage
+    | RepairedMessage
+    | NothingFoundMessage
+    | FoundMessage
+    | LegitimateMessage
+    | SwappedMessage
+    | SettingMessage
+    | PlannedWorkMessage
+    | ResumeMessage
+    | SwitchMessage
+)
+_KINDS = Acknowledge, Repaired, NothingFound, Found, Legitimate, Swapped, Setting, PlannedWork, Resume, Switch
+_MESSAGE_OF = dict(zip(_KINDS, get_args(CommandMessage), strict=True))
+_COMMAND_OF = dict(zip(get_args(CommandMessage), _KINDS, strict=True))
+_TIMES = "start", "until"
 
 
 class Reply(msgspec.Struct, frozen=True):
@@ -59,31 +124,17 @@ class Reply(msgspec.Struct, frozen=True):
 
 
 def encode_command(command: Command) -> bytes:
-    match command:
-        case Acknowledge(subject):
-            return msgspec.json.encode(AcknowledgeMessage(subject))
-        case Repaired(subject):
-            return msgspec.json.encode(RepairedMessage(subject))
-        case PlannedWork(start, until, note):
-            return msgspec.json.encode(PlannedWorkMessage(to_datetime(start), to_datetime(until), note))
-        case Resume():
-            return msgspec.json.encode(ResumeMessage())
-        case Switch(element, closed, start, until):
-            times = (None if time is None else to_datetime(time) for time in (start, until))
-            return msgspec.json.encode(SwitchMessage(element, closed, *times))
+    fields = asdict(command)
+    fields |= {name: to_datetime(fields[name]) for name in _TIMES if fields.get(name) is not None}
+    return msgspec.json.encode(_MESSAGE_OF[type(command)](**fields))
 
 
-def read_command(document: object, zone: ZoneInfo) -> Command:
+def read_command(document: dict[str, Any], zone: ZoneInfo) -> Command:
     message: CommandMessage = msgspec.convert(document, CommandMessage)
-    match message:
-        case AcknowledgeMessage():
-            return Acknowledge(message.subject)
-        case RepairedMessage():
-            return Repaired(message.subject)
-        case PlannedWorkMessage():
-            return PlannedWork(local_micros(message.start, zone), local_micros(message.until, zone), message.note)
-        case ResumeMessage():
-            return Resume()
-        case SwitchMessage():
-            times = (None if time is None else local_micros(time, zone) for time in (message.start, message.until))
-            return Switch(message.element, message.closed, *times)
+    fields = msgspec.structs.asdict(message)
+    # Planned work with a mistyped `elements` would otherwise silence the whole network.
+    if "element" in document and "elements" in fields:
+        raise InputError("this command takes a list of `elements`, not an `element`")
+    fields |= {name: local_micros(fields[name], zone) for name in _TIMES if fields.get(name)}
+    command: Command = _COMMAND_OF[type(message)](**fields)
+    return command
