@@ -1,26 +1,17 @@
-"""The `control` command, with which operators answer the monitor."""
+"""The `control` command, with which operators tell the monitor what they know."""
 
-from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.options import parse_moment, parse_time
+from monitor.cli.options import parse_moment, parse_seconds, parse_time
 from monitor.cli.output import clock_face, printable
-from monitor.core.commands import Acknowledge, Command, PlannedWork, Repaired, Resume, Switch
+from monitor.core.commands import PlannedWork
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
-
-
-class Action(StrEnum):
-    ACKNOWLEDGE = "acknowledge"
-    REPAIRED = "repaired"
-    PLANNED_WORK = "planned-work"
-    RESUME = "resume"
-    OPEN = "open"
-    CLOSE = "close"
+from monitor.stream.tools.typed_commands import LASTING, Action, command_of
 
 
 @connected
@@ -28,46 +19,43 @@ def control(
     model: ModelFolder,
     action: Annotated[Action, typer.Argument(case_sensitive=False)],
     connection: Connection,
-    anomaly: Annotated[
-        str | None,
-        typer.Argument(
-            help="The anomaly's subject, the last part of it, or its first candidate; or the element to open or close."
-        ),
-    ] = None,
+    names: Annotated[list[str] | None, typer.Argument(help="What the action is about; see above.")] = None,
     start: Annotated[str, typer.Option(metavar="TIME", help="When planned work or a switching starts.")] = "now",
     until: Annotated[
         str | None, typer.Option(metavar="TIME|DURATION", help="When it ends, or how long it takes.")
     ] = None,
     note: Annotated[str, typer.Option(help="What the planned work is.")] = "",
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for a worker's answer. 0s doesn't wait.")
+    ] = "20s",
 ) -> None:
-    """Acknowledge an anomaly, confirm its repair, or announce planned work or switching."""
-    from monitor.model.store import read_site
-    from monitor.stream.publisher import Publisher
-    from monitor.stream.tools.control import find_subject
+    """Tell the monitor what operators and crews know, and hear what it did with that.
 
-    site = read_site(model)
-    command: Command
-    if action == Action.PLANNED_WORK:
-        if until is None or anomaly is not None:
-            raise InputError("planned work covers a whole network and needs an end, as in `planned-work --until 4h`")
-        begin = parse_time(start, site.timezone)
-        command = PlannedWork(begin, parse_moment(until, begin, site.timezone), note[:1000])
-        summary = f"on {site.name} from {clock_face(command.start)} until {clock_face(command.until)} UTC"
-    elif action == Action.RESUME:
-        command, summary = Resume(), f"on {site.name}"
-    elif action in (Action.OPEN, Action.CLOSE):
-        if anomaly is None:
-            raise InputError(f"say which element, as in `{action} 16-21`")
-        begin = parse_time(start, site.timezone)
-        end = None if until is None else parse_moment(until, begin, site.timezone)
-        command = Switch(anomaly, action == Action.CLOSE, None if start.lower() == "now" else begin, end)
-        summary = f"for {anomaly} on {site.name}"
-    else:
-        if anomaly is None:
-            raise InputError(f"say which anomaly, as in `{action} SUBJECT`; `mainsight events` lists them")
-        subject, seen = find_subject(connection, site, anomaly)
-        command = Acknowledge(subject) if action == Action.ACKNOWLEDGE else Repaired(subject)
-        summary = f"for {subject}" + ", which the events topic doesn't show; a worker may reject it" * (not seen)
-    with Publisher(connection) as publisher:
-        publisher.command(site, command)
-    typer.echo(printable(f"Sent {action} {summary}"), err=True)
+    \b
+    acknowledge ANOMALY                  someone has seen it
+    nothing-found ANOMALY [ELEMENT ...]  a crew searched there, or around the first candidate, in vain
+    found ANOMALY ELEMENT                a crew found it there
+    legitimate ANOMALY                   it is real, but no fault
+    repaired ANOMALY                     its cause is gone
+    swapped SENSOR                       the sensor's new zero is right
+    set ELEMENT VALUE                    a valve or pump has a new setting
+    open ELEMENT, close ELEMENT          it is switched on purpose, from --start and perhaps --until
+    planned-work [ELEMENT ...]           on these or on the whole network, from --start and --until
+    resume                               end all planned work
+
+    ANOMALY is a subject, the last part of it, or the anomaly's first candidate.
+    """
+    from monitor.model.store import read_site
+    from monitor.stream.tools.control import send_command
+
+    site, is_now = read_site(model), start.lower() == "now"
+    if not is_now and action not in LASTING:
+        raise InputError(f"{action} takes effect at the latest reading, and has no --start")
+    begin = parse_time(start, site.timezone)
+    end = None if until is None else parse_moment(until, begin, site.timezone)
+    command = command_of(action, names or [], None if is_now and action != Action.PLANNED_WORK else begin, end, note)
+    summary = " ".join([action, *(names or []), "on", site.name])
+    if isinstance(command, PlannedWork):
+        summary += f" from {clock_face(command.start)} until {clock_face(command.until)} UTC"
+    send_command(connection, site, command, patience := parse_seconds(timeout))
+    typer.echo(printable(f"{'Done' if patience else 'Sent'}: {summary}"), err=True)

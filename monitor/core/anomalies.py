@@ -12,6 +12,7 @@
 
 import math
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
@@ -19,6 +20,7 @@ from typing import Any
 import numpy as np
 
 from monitor.core.clock import DAY, Micros
+from monitor.core.errors import InputError
 from monitor.core.events import CallOut, Candidate, Event, Finding, SearchArea, Stage, network_of
 
 # Well inside Kafka's default retention of seven days, so a topic always holds every open anomaly.
@@ -91,6 +93,9 @@ class AnomalyBook:
     def listed(self) -> list[Anomaly]:
         return [self.anomalies[subject] for subject in sorted(self.anomalies)]
 
+    def last_events(self) -> list[Event]:
+        return [self._event(each, Stage.UPDATED if each.announcements > 1 else Stage.RAISED) for each in self.listed()]
+
     def take_events(self) -> list[Event]:
         events, self.outbox = self.outbox, []
         return sorted(events, key=lambda event: event.time)
@@ -99,9 +104,27 @@ class AnomalyBook:
         anomaly = self.anomalies[subject]
         anomaly.announced = int(time)
         anomaly.announcements += 1
-        event_id = str(_digest(self.source, subject, anomaly.announcements, stage, anomaly.announced))
+        self.outbox.append(self._event(anomaly, stage))
+
+    def _event(self, anomaly: Anomaly, stage: Stage) -> Event:
+        event_id = str(_digest(self.source, anomaly.subject, anomaly.announcements, stage, anomaly.announced))
         state = anomaly.announced, anomaly.finding, anomaly.acknowledged, anomaly.outcomes
-        self.outbox.append(Event(event_id, self.source, subject, stage, *state))
+        return Event(event_id, self.source, anomaly.subject, stage, *state)
+
+
+def subject_meant(name: str, findings: Mapping[str, Finding], network: str) -> str:
+    """Find an open anomaly by its subject, the last part of that, or its first candidate."""
+    names = {
+        subject: [subject, subject.rpartition("/")[2], *(candidate.element for candidate in finding.candidates[:1])]
+        for subject, finding in findings.items()
+    }
+    meant = [subject for subject in names if name in names[subject]]
+    if len(meant) == 1:
+        return meant[0]
+    listed = [" at ".join(names[subject][::2]) for subject in meant or names]
+    if meant:
+        raise InputError(f"{name!r} could mean any of these", listed)
+    raise InputError(f"no anomaly {name!r} is open on {network}{'; these are' if listed else ''}", listed)
 
 
 def _digest(*parts: object) -> uuid.UUID:

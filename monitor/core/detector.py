@@ -14,11 +14,12 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from monitor.core.anomalies import Anomaly, AnomalyBook
+from monitor.core.anomalies import Anomaly, AnomalyBook, subject_meant
 from monitor.core.arrays import Mask
 from monitor.core.call_outs import score
 from monitor.core.clock import DAY, Micros
 from monitor.core.commands import (
+    AboutAnomaly,
     Acknowledge,
     Command,
     CrewReport,
@@ -182,6 +183,9 @@ class Detector(ABC, Generic[Memory]):
     def obey(self, command: Command) -> list[Event]:
         """Carry out an operator's command. Its events bear the time of the latest frame."""
         time = self.journal.time or 0
+        if isinstance(command, AboutAnomaly):
+            findings = {anomaly.subject: anomaly.finding for anomaly in self.book.listed()}
+            command = replace(command, subject=subject_meant(command.subject, findings, self.site.name))
         with _one_thread(self.site.domain):
             match command:
                 case PlannedWork():
@@ -197,9 +201,9 @@ class Detector(ABC, Generic[Memory]):
                 case Swapped():
                     self._swap(command, time)
                 case Acknowledge(subject):
-                    self.book.acknowledge(time, self._open_anomaly(subject).subject)
+                    self.book.acknowledge(time, subject)
                 case Repaired(subject):
-                    self._close(self._open_anomaly(subject).subject, time, "operator")
+                    self._close(subject, time, "operator")
                 case _:
                     self._take_report(command, time)
         return self.book.take_events()
@@ -340,13 +344,8 @@ class Detector(ABC, Generic[Memory]):
         units = {fault.subject for fault in self._unit_faults.faults.values()}
         return units | self._health.open_subjects() if self._health else units
 
-    def _open_anomaly(self, subject: str) -> Anomaly:
-        if subject not in self.book.anomalies:
-            raise InputError(f"no anomaly {subject!r} is open on {self.site.name}")
-        return self.book.anomalies[subject]
-
     def _take_report(self, report: CrewReport, time: Micros) -> None:
-        anomaly = self._open_anomaly(report.subject)
+        anomaly = self.book.anomalies[report.subject]
         if isinstance(report, NothingFound | Found) and anomaly.finding.kind != Kind.SENSOR_FAULT:
             self._check_elements(report.elements if isinstance(report, NothingFound) else [report.element])
         earlier, announcements = anomaly.outcomes, anomaly.announcements

@@ -64,6 +64,10 @@ class Connection:
     def rejected_topic(self) -> str:
         return f"{self.topic_prefix}.rejected"
 
+    @property
+    def status_topic(self) -> str:
+        return f"{self.topic_prefix}.status"
+
     def readings_topic(self, domain: str) -> str:
         return f"{self.topic_prefix}.{domain}.readings"
 

@@ -20,7 +20,7 @@ from monitor.stream.kafka.cluster import Cluster, Topic, home_partition
 from monitor.stream.wire import encode_frames
 from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.events import EVENT_HEADERS, encode_event
-from monitor.stream.wire.messages import Forwarded, Message
+from monitor.stream.wire.messages import REPLY_HEADER, Forwarded, Message
 
 # Long enough to outlast a broker's restart.
 DELIVERY_SECONDS = 120
@@ -94,8 +94,9 @@ class Publisher:
                 count += 1
         return count
 
-    def command(self, site: Site, command: Command) -> None:
-        self.send_raw(site, encode_command(command))
+    def command(self, site: Site, command: Command, reply_id: str = "") -> None:
+        """Send a command. With a `reply_id`, a worker says on the status topic what became of it."""
+        self.send_raw(site, encode_command(command), headers=[(REPLY_HEADER, reply_id)] if reply_id else [])
 
     def announce(self, event: Event) -> None:
         """Send an event, to the partition that a worker would use for its source."""

@@ -10,9 +10,10 @@ import msgspec
 from msgspec import Meta
 
 from monitor.core.events import CallOut, Candidate, Kind, SearchArea, Stage
-from monitor.stream.wire.commands import CommandMessage, Reply
+from monitor.stream.wire.commands import CommandMessage
 from monitor.stream.wire.decoding import ReadingMessage
 from monitor.stream.wire.rejections import Rejection
+from monitor.stream.wire.status import NetworkStatus, Reply
 
 _Instant = Annotated[datetime, Meta(tz=True)]
 
@@ -44,7 +45,7 @@ class EventMessage(msgspec.Struct):
 
 def schemas() -> dict[str, dict[str, Any]]:
     types = {"reading": ReadingMessage, "command": CommandMessage, "event": EventMessage, "rejection": Rejection}
-    types["reply"] = Reply
+    types |= {"status": NetworkStatus, "reply": Reply}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {name: dialect | json.loads(json.dumps(msgspec.json.schema(kind))) for name, kind in types.items()}
 

@@ -50,13 +50,12 @@ def test_a_recording_replays_to_the_live_run_commands_and_disorder_included(kafk
             for value in single_values(GRID.site, readings[300:], disorder=7):
                 publisher.send_raw(GRID.site, value)
         until(lambda: len(events_of(kafka, GRID)) == 5)
+        refused = command(kafka, "control", model, "repaired", raised.subject, check=False)
         worker.stop()
     live = events_of(kafka, GRID)
     assert [event.stage for event in live] == ["raised", "updated", "cleared", "raised", "raised"]
     assert printed(command(kafka, "events")) == [event.to_dict() for event in live]
-    refused = command(kafka, "control", model, "repaired", raised.subject, check=False)
-    assert refused.returncode
-    assert live[-1].subject in refused.stderr
+    assert (refused.returncode, live[-1].subject in refused.stderr) == (2, True)
 
     command(kafka, "record", "--out", recording)
     assert list(messages_of_recording(recording, GRID.site)) == [

@@ -209,8 +209,8 @@ def test_aborted_transactions_are_not_read_and_a_deleted_topic_is_outlived(kafka
 def test_a_worker_that_its_group_refuses_ends_with_the_cause(kafka, tmp_path):
     options = "--port", 0, "--state", tmp_path, "--session-timeout", "1h"
     done = command(kafka, "run", GRID.save(tmp_path), *options, check=False)
-    assert done.returncode == 1
-    assert "InvalidSessionTimeout" in done.stderr.splitlines()[-1]
+    assert done.returncode == 2
+    assert "group.max.session.timeout.ms" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
 
 

@@ -24,6 +24,8 @@ _DAY_MS = DAY // 1000
 _READINGS_SETTINGS: _Settings = {"retention.ms": 7 * _DAY_MS, "message.timestamp.type": "LogAppendTime"}
 # Every event stays for 90 days, and the last one of each anomaly for good.
 _EVENTS_SETTINGS: _Settings = {"cleanup.policy": "compact", "min.compaction.lag.ms": 90 * _DAY_MS}
+# Heartbeats are compacted soon, so that a reader has little to go through.
+_STATUS_SETTINGS: _Settings = {"cleanup.policy": "compact", "segment.ms": 600_000, "min.compaction.lag.ms": 60_000}
 _REJECTED_SETTINGS: _Settings = {"retention.ms": 7 * _DAY_MS, "retention.bytes": 1 << 30, "segment.bytes": 1 << 27}
 
 
@@ -59,6 +61,14 @@ class Cluster:
     def partition_counts(self) -> dict[str, int]:
         topics = self._admin.list_topics(timeout=PATIENCE_SECONDS).topics
         return {name: len(topic.partitions) for name, topic in topics.items() if topic.partitions}
+
+    def existing(self, names: Iterable[str]) -> dict[str, Topic]:
+        """Describe those of the topics that exist."""
+        try:
+            counts = self.partition_counts()
+            return {name: self._describe(name) for name in names if name in counts}
+        except KafkaException as error:
+            raise InputError(f"the broker refuses to show a topic: {error.args[0].str()}") from None
 
     def ensure(self, names: Iterable[str]) -> dict[str, Topic]:
         """Describe topics, after creating those that are missing. Existing ones keep their settings."""
@@ -106,6 +116,7 @@ class Cluster:
         partitions, settings = {
             self.connection.events_topic: (1, _EVENTS_SETTINGS),
             self.connection.rejected_topic: (1, _REJECTED_SETTINGS),
+            self.connection.status_topic: (1, _STATUS_SETTINGS),
         }.get(name, (READINGS_PARTITIONS, _READINGS_SETTINGS))
         replicas = min(3, self._brokers)
         config = {setting: str(value) for setting, value in settings.items()}

@@ -2,7 +2,7 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from threading import Event as Signal
 
@@ -35,13 +35,17 @@ def read_batches(
     since: Micros | None = None,
     follow: bool = False,
     stop: Signal | None = None,
-) -> Iterator[list[Message]]:
-    """Yield what the wanted partitions hold, from a broker time on. A follower gets an empty list when all is quiet."""
+    at_end: Callable[[], None] = lambda: None,
+) -> Generator[list[Message], None, None]:
+    """Yield what the wanted partitions hold, from a broker time on.
+
+    A follower gets an empty list when all is quiet, and a call of `at_end` after each list once it has caught up.
+    """
     try:
         with closing(open_consumer(cluster.connection, _SETTINGS)) as consumer:
             reading = _Reading(cluster, consumer, wanted, since)
             reading.discover()
-            yield from reading.follow(stop or Signal()) if follow else reading.to_end(stop or Signal())
+            yield from reading.follow(stop or Signal(), at_end) if follow else reading.to_end(stop or Signal())
     except KafkaException as error:
         raise InputError(f"can't read from {cluster.connection.broker}: {error.args[0].str()}") from None
 
@@ -98,10 +102,12 @@ class _Reading:
         self._partitions |= new
         self._unfinished |= {tp for tp in new if self._ends[tp]}
 
-    def follow(self, stop: Signal) -> Iterator[list[Message]]:
+    def follow(self, stop: Signal, at_end: Callable[[], None]) -> Iterator[list[Message]]:
         discovered = time.monotonic()
         while not stop.is_set():
             yield self._poll()
+            if not self._unfinished:
+                at_end()
             if time.monotonic() - discovered > DISCOVERY_SECONDS:
                 with suppress(KafkaException):  # a follower outlasts a broker's restart
                     self.discover()
@@ -114,9 +120,6 @@ class _Reading:
         ends, heard = self._ends, time.monotonic()
         while self._unfinished and not stop.is_set():
             if batch := self._poll():
-                self._unfinished -= {
-                    (m.topic, m.partition) for m in batch if m.offset + 1 >= ends[m.topic, m.partition]
-                }
                 yield [message for message in batch if message.offset < ends[message.topic, message.partition]]
                 heard = time.monotonic()
             elif time.monotonic() - heard > SILENCE_SECONDS:
@@ -128,4 +131,7 @@ class _Reading:
         batch, notices = sort_out([] if first is None else [first, *self._consumer.consume(255, 0)])
         ends = (notice for notice in notices if notice.error().code() == KafkaError._PARTITION_EOF)
         self._unfinished -= {(end.topic(), end.partition()) for end in ends}
+        if self._unfinished:
+            last = (m for m in batch if m.offset + 1 >= self._ends[m.topic, m.partition])
+            self._unfinished -= {(message.topic, message.partition) for message in last}
         return batch

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from monitor.core.arrays import Ints
-from monitor.core.clock import Micros
+from monitor.core.clock import HOUR, Micros
 from monitor.core.commands import Command
 from monitor.core.detector import Monitored, Status
 from monitor.core.errors import InputError
@@ -13,14 +13,14 @@ from monitor.core.events import Event, Stage
 from monitor.core.packing import pack
 from monitor.core.readings import Readings
 from monitor.stream.pipeline.alignment import Aligner
+from monitor.stream.pipeline.arrivals import Coverage, Pauses, Starvation, patience
 from monitor.stream.pipeline.output import ClockFaults, Late, Leap, Mark, Rewind, Unused
-from monitor.stream.pipeline.starvation import Starvation
 from monitor.stream.pipeline.state import PipelineState
-from monitor.stream.wire.commands import Reply
 from monitor.stream.wire.decoding import Decoder
 from monitor.stream.wire.frames import Frames
 from monitor.stream.wire.messages import Forwarded, Message
 from monitor.stream.wire.rejections import Reason, Rejection
+from monitor.stream.wire.status import Reply
 
 
 @dataclass
@@ -31,8 +31,6 @@ class Outcome:
     frames: int = 0
     backfilled: int = 0
     """Values that came after their frames, and were used."""
-    blind: bool = False
-    """Whether messages keep coming without a frame closing."""
 
 
 class Pipeline:
@@ -44,7 +42,7 @@ class Pipeline:
         self._forwarded = Forwarded()
         self._orphans: dict[str, Event] = {}
         self._before_leap: bytes | None = None
-        self._starvation = Starvation()
+        self._starvation, self._pauses = Starvation(), Pauses()
 
     def take(self, messages: Sequence[Message]) -> Outcome:
         outcome, decode, align = Outcome(), self._decoder.decode, self._aligner.add
@@ -70,26 +68,38 @@ class Pipeline:
         self._detect(outcome)
         if self._orphans:
             self._settle_orphans(outcome)
-        self._watch_for_starvation(messages, outcome)
+        self._note_arrivals(messages, outcome)
         return outcome
 
     def status(self) -> Status:
         return self._detector.status()
 
-    def relayed(self) -> dict[str, int]:
-        """Return the last offset that has been taken from each partition of the user's own topics."""
-        return dict(self._forwarded.sources)
+    def standing(self) -> tuple[Status, Coverage]:
+        return self.status(), self.coverage()
+
+    def coverage(self) -> Coverage:
+        watermark, wait, starvation = self._aligner.state.framing.watermark, self._aligner.wait, self._starvation
+        return Coverage(
+            received=watermark.front - watermark.lead if watermark.front else None,
+            longest_silence=max(patience(wait), self._pauses.longest_usual()) if watermark.step else HOUR,
+            blindness=starvation.cause if starvation.is_blind(wait, bool(watermark.step)) else "",
+            frames_closing=not starvation.last,
+        )
+
+    def restate(self) -> list[Event]:
+        """Return the last event of each open anomaly, for an events topic that has lost them."""
+        return self._detector.book.last_events()
 
     def snapshot(self) -> bytes:
         model, alignment = self._model, self._aligner.state
         before_leap = self._before_leap if alignment.clocks.probation else None
-        parts = self._detector.snapshot(), self._forwarded, self._orphans, alignment, before_leap
+        parts = self._detector.snapshot(), self._forwarded, self._orphans, alignment, before_leap, self._pauses
         return pack(PipelineState(model.fingerprint, model.site.names(), *parts))
 
     def restore(self, snapshot: bytes) -> list[Event] | None:
-        """Go on from a snapshot. If another model took it, return the events that clear that model's anomalies."""
+        """Go on from a snapshot. If another model took it, return the events of the change."""
         state, names = PipelineState.read(snapshot), self._model.site.names()
-        self._forwarded, self._orphans = state.forwarded, state.orphans
+        self._forwarded, self._orphans, self._pauses = state.forwarded, state.orphans, state.pauses
         alignment = state.alignment if state.sensors == names else state.alignment.remapped(state.sensors, names)
         self._aligner = Aligner(len(names), self._wait, self._detector.backfill_span, alignment)
         if state.fingerprint == self._model.fingerprint:
@@ -173,13 +183,14 @@ class Pipeline:
         """Raise again those that an operator or a new model has cleared, and that are still there."""
         return self._detector.report_clocks(self._aligner.state.clocks.errors, self._newest)
 
-    def _watch_for_starvation(self, messages: Sequence[Message], outcome: Outcome) -> None:
-        if outcome.frames or not messages:
+    def _note_arrivals(self, messages: Sequence[Message], outcome: Outcome) -> None:
+        watermark, wait = self._aligner.state.framing.watermark, self._aligner.wait
+        if outcome.frames:
             self._starvation = Starvation()
-        else:
-            wait, framing = self._aligner.wait, self._aligner.state.framing
+            if self._detector.backfill_span:
+                self._pauses.note(watermark.front - watermark.lead, wait)
+        elif messages:
             self._starvation.note(messages[0].received(), messages[-1].received(), outcome.rejections, wait)
-            outcome.blind = self._starvation.is_blind(wait, bool(framing.watermark.step))
 
     def _settle_orphans(self, outcome: Outcome) -> None:
         for event in outcome.events:

@@ -1,11 +1,12 @@
 """A pipeline's state as checkpoints hold it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from monitor.core.clock import Micros
 from monitor.core.events import Event
 from monitor.core.packing import unpack
 from monitor.stream.pipeline.alignment import Alignment
+from monitor.stream.pipeline.arrivals import Pauses
 from monitor.stream.pipeline.framing import OpenFrame
 from monitor.stream.wire.messages import Forwarded
 
@@ -30,6 +31,7 @@ class PipelineState:
     alignment: Alignment
     before_leap: bytes | None
     """The detector as it was before a leap that is on probation."""
+    pauses: Pauses = field(default_factory=Pauses)
     version: int = 2
 
     @classmethod

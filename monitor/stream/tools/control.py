@@ -1,31 +1,40 @@
-"""Operators' commands, checked against what the events topic shows."""
+"""Sending an operator's command, and hearing what the worker did with it."""
 
+import time
+import uuid
+from contextlib import closing
+
+from monitor.core.commands import Command
 from monitor.core.errors import InputError
-from monitor.core.events import Event
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
-from monitor.stream.kafka.reader import open_anomalies, read_events
+from monitor.stream.kafka.cluster import Cluster
+from monitor.stream.kafka.reader import read_batches
+from monitor.stream.publisher import Publisher
+from monitor.stream.wire.status import decode_reply
 
 
-def find_subject(connection: Connection, site: Site, name: str) -> tuple[str, bool]:
-    """Return the subject that an operator means, and whether the events topic shows it as open.
-
-    `name` is a subject, its last part, or the anomaly's first candidate. A whole subject that the topic has never
-    seen passes, because the worker may be behind.
-    """
-    events = [event for event in read_events(connection) if event.source == site.source]
-    still_open = open_anomalies(events)
-    meant = [event for event in still_open if name in _names(event)]
-    if len(meant) == 1:
-        return meant[0].subject, True
-    if name.startswith(f"{site.name}/") and all(event.subject != name for event in events):
-        return name, False
-    listed = [" at ".join(_names(event)[::2]) for event in meant or still_open]
-    if meant:
-        raise InputError(f"{name!r} could mean any of these", listed)
-    raise InputError(f"no anomaly {name!r} is open on {site.name}{'; these are' if listed else ''}", listed)
+class NoAnswer(TimeoutError):  # noqa: N818
+    """The command is on the topic, and a worker will carry it out or refuse it when it gets there."""
 
 
-def _names(event: Event) -> list[str]:
-    elements = [candidate.element for candidate in event.finding.candidates[:1]]
-    return [event.subject, event.subject.rpartition("/")[2], *elements]
+def send_command(connection: Connection, site: Site, command: Command, patience: float = 10) -> None:
+    """Send a command, and wait `patience` seconds for a worker to carry it out. A refusal raises `InputError`."""
+    reply_id = uuid.uuid4().hex
+    with Publisher(connection) as publisher:
+        publisher.command(site, command, reply_id)
+    if not patience:
+        return
+    deadline = time.monotonic() + patience
+    batches = read_batches(Cluster(connection), lambda topic, _: topic == connection.status_topic, follow=True)
+    with closing(batches):
+        while time.monotonic() < deadline:
+            for message in next(batches):
+                if (reply := decode_reply(message.value)) and reply.id == reply_id:
+                    if reply.refusal:
+                        raise InputError(f"the worker refused: {reply.refusal}")
+                    return
+    raise NoAnswer(
+        f"no worker answered for {site.name} in {patience:g} s. The command waits on "
+        f"{connection.readings_topic(site.domain)}, and a worker will take it when it gets there"
+    )

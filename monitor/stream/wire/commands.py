@@ -1,4 +1,4 @@
-"""Operators' commands as JSON, and the workers' replies to them."""
+"""Operators' commands as JSON."""
 
 from dataclasses import asdict
 from datetime import datetime
@@ -26,7 +26,9 @@ from monitor.core.errors import InputError
 from monitor.stream.wire.times import local_micros
 
 Time: TypeAlias = Annotated[datetime, Meta(description="RFC 3339. Without an offset, in the model's time zone.")]
-Subject: TypeAlias = Annotated[str, Meta(max_length=1000, description="The `subject` of the anomaly's events.")]
+Subject: TypeAlias = Annotated[
+    str, Meta(max_length=1000, description="The anomaly's `subject`, its last part, or its first candidate.")
+]
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=1000)]
 Names: TypeAlias = Annotated[tuple[Name, ...], Meta(max_length=1000)]
 
@@ -114,13 +116,6 @@ _KINDS = Acknowledge, Repaired, NothingFound, Found, Legitimate, Swapped, Settin
 _MESSAGE_OF = dict(zip(_KINDS, get_args(CommandMessage), strict=True))
 _COMMAND_OF = dict(zip(get_args(CommandMessage), _KINDS, strict=True))
 _TIMES = "start", "until"
-
-
-class Reply(msgspec.Struct, frozen=True):
-    """What a worker did with a command that asked for a reply."""
-
-    id: Annotated[str, Meta(description="The value of the command's `mainsight-reply` header.")]
-    refusal: Annotated[str | None, Meta(description="Why the command was refused; null if it was carried out.")]
 
 
 def encode_command(command: Command) -> bytes:

@@ -37,6 +37,8 @@ class Checkpoint:
     partition: int
     offset: int
     state: bytes
+    events_topic: str = ""
+    """The identity of the topic that the events went to."""
 
     @property
     def name(self) -> str:

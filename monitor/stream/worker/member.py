@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
 from itertools import cycle
 from typing import NoReturn, TypeVar
 
@@ -13,18 +15,19 @@ from aiokafka.errors import KafkaError
 from monitor.core.detector import Monitored
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
-from monitor.stream.kafka.cluster import Cluster
+from monitor.stream.kafka.cluster import Cluster, Topic
 from monitor.stream.kafka.faust_app import StreamApp
 from monitor.stream.kafka.fetching import Fetcher, RecordBatch
 from monitor.stream.logs import log
 from monitor.stream.worker.checkpoints import CheckpointStore
 from monitor.stream.worker.lease import Lease
-from monitor.stream.worker.metrics import Metrics, Vitals
+from monitor.stream.worker.metrics import Metrics
 from monitor.stream.worker.partition import Partition
 from monitor.stream.worker.runners import Child, ChildRunner, LocalRunner, Runner
 from monitor.stream.worker.services import Services, in_background
 from monitor.stream.worker.settings import WorkerSettings
 from monitor.stream.worker.sink import EventSink
+from monitor.stream.worker.status import StatusBoard, Vitals
 from monitor.stream.worker.task import NetworkTask
 from monitor.stream.worker.turns import Turns
 
@@ -36,6 +39,8 @@ IDLE_SECONDS, CROWDED_SECONDS = 0.25, 0.005
 # How long steps under way and their checkpoints may take: at a rebalance, when the whole group waits, and at the end.
 HANDOVER_SECONDS, DRAIN_SECONDS = 5, 20
 ANSWER_SECONDS = 3
+# How often the topics that a worker writes are looked at, in case they have been deleted.
+TOPIC_CHECK_SECONDS = 15
 
 
 class Member:
@@ -47,9 +52,9 @@ class Member:
         topics = self._cluster.ensure([connection.events_topic, connection.rejected_topic, *self._models])
         self.group = settings.group_of([model.site for model in models], connection.topic_prefix)
         self._app = app = StreamApp(connection, self.group, settings.session_seconds, domains, self)
-        self.lease, self.metrics = Lease(settings.session_seconds), Metrics(self._vitals)
+        self.lease, self.metrics = Lease(settings.session_seconds), Metrics(self.vitals)
         events, rejected = topics[connection.events_topic], topics[connection.rejected_topic]
-        sink = EventSink(lambda: app.kafka_producer, events, rejected, self.lease, self.metrics)
+        sink = EventSink(lambda: app.kafka_producer, events, rejected, self._status_topic(), self.lease, self.metrics)
         self._services = Services(
             connection,
             store,
@@ -63,7 +68,7 @@ class Member:
         )
         children = cycle([Child() for _ in range(settings.processes)])
         self._children = {model.site.source: next(children) for model in models if model.slow}
-        self._reader = Fetcher(connection)
+        self._reader, self._board = Fetcher(connection), StatusBoard()
         self._partitions: dict[TopicPartition, Partition] = {}
         self._generation, self.fetched_at = -1, time.monotonic()
         self.stopping = False
@@ -79,6 +84,7 @@ class Member:
     async def drain(self) -> None:
         self.stopping = True
         await self._hand_over(DRAIN_SECONDS)
+        await self._report()
 
     async def leave(self) -> None:
         with suppress(TimeoutError):
@@ -154,6 +160,32 @@ class Member:
             if self.lease.settled.is_set() or self.stopping:
                 await self._commit()
 
+    async def keep_reporting(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(COMMIT_SECONDS / 2)
+            if self.lease.settled.is_set():
+                await self._report()
+
+    async def keep_topics(self) -> NoReturn:
+        sink, connection = self._services.sink, self._cluster.connection
+        while True:
+            await asyncio.sleep(TOPIC_CHECK_SECONDS)
+            names = [connection.events_topic, connection.rejected_topic, *([sink.status.name] if sink.status else [])]
+            with suppress(InputError):  # the readiness probe tells of a broker that is away
+                sink.events = (await in_background(partial(self._cluster.ensure, names)))[connection.events_topic]
+
+    async def _report(self) -> None:
+        if self.lease.valid:
+            await self._services.sink.report(self._board.due(list(self.vitals()), datetime.now(UTC), self.stopping))
+
+    def _status_topic(self) -> Topic | None:
+        name = self._cluster.connection.status_topic
+        try:
+            return self._cluster.ensure([name])[name]
+        except InputError as error:
+            log.warning("without a status topic, the page shows no network as watched", error=str(error))
+            return None
+
     async def _commit(self) -> None:
         """Show lag tools our progress. Only a member of the current generation can, so success renews the lease."""
         if self._app.should_stop:
@@ -182,7 +214,7 @@ class Member:
     def tasks(self) -> list[NetworkTask]:
         return [task for partition in self._partitions.values() for task in partition.tasks.values()]
 
-    def _vitals(self) -> Iterator[Vitals]:
+    def vitals(self) -> Iterator[Vitals]:
         for tp, partition in self._partitions.items():
             end = self._reader.ends.get(tp)
             yield from (task.vitals(end) for task in partition.tasks.values())

@@ -3,7 +3,7 @@
 import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import product
 
@@ -12,10 +12,11 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from monitor.core.clock import SECOND
-from monitor.core.detector import Status
 from monitor.core.events import Kind, Stage
 from monitor.core.sensors import Site
 from monitor.stream.wire.rejections import Reason
+from monitor.stream.wire.status import State
+from monitor.stream.worker.status import Vitals
 
 MOST_SENSORS_NAMED = 100
 
@@ -23,6 +24,7 @@ _NETWORK = ("domain", "network")
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 _GAUGES = {
     "network_up": ("1 while the network's detector is running on this worker.",),
+    "network_state": ("1 for the state that the network is in. Only `watching` is good.", "state"),
     "consumer_lag_messages": ("Messages on the network's partition that its detector has yet to pass.",),
     "checkpoint_age_seconds": ("Time since the stored state was last up to date.",),
     "event_time_age_seconds": ("Time since the latest frame was taken.",),
@@ -33,6 +35,10 @@ _GAUGES = {
     "detector_statistic": ("The detector's test statistics.", "statistic"),
     "sensors": ("Sensors, by whether they have an open fault.", "state"),
     "sensor_fault": (f"1 for each faulty sensor, up to {MOST_SENSORS_NAMED} a network.", "sensor"),
+    "district_minimum_night_flow_cubic_meters_per_second": ("The lowest hour's net inflow at night.", "district"),
+    "district_leakage_cubic_meters_per_second": ("Real losses, estimated from the night flow.", "district"),
+    "district_inflow_cubic_meters_per_second": ("Mean net inflow.", "district"),
+    "district_unaccounted_cubic_meters_per_second": ("Inflow less billed consumption and leakage.", "district"),
 }
 
 
@@ -46,15 +52,6 @@ class Break(StrEnum):
     LOG_CHANGED = "log_changed"
 
 
-@dataclass(frozen=True)
-class Vitals:
-    site: Site
-    up: bool
-    lag: int | None
-    checkpoint_age: float
-    status: Status | None
-
-
 class Metrics(Collector):
     def __init__(self, vitals: Callable[[], Iterable[Vitals]]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -63,6 +60,7 @@ class Metrics(Collector):
         self.registry.register(self)
         ProcessCollector(namespace="mainsight", registry=self.registry)
         self.frames = self._counter("frames", "Frames that the detector has taken.")
+        self.backfilled = self._counter("backfilled_readings", "Values that came after their frames, and were used.")
         self.events = self._counter("events", "Events sent.", "type")
         self.rejected_messages = self._counter("rejected_messages", "Entries sent to the rejected topic.", "reason")
         self.rejected_readings = self._counter("rejected_readings", "Values that were not used.", "reason")
@@ -81,7 +79,7 @@ class Metrics(Collector):
     def expect(self, site: Site) -> None:
         """Show a network's counters at zero, without which a rate would miss their first step."""
         labels = site.domain, site.name
-        for counter in (self.frames, self.failures, self.checkpoint_failures):
+        for counter in (self.frames, self.backfilled, self.failures, self.checkpoint_failures):
             counter.labels(*labels)
         for reason in set(Reason) - {Reason.UNKNOWN_NETWORK}:
             self.rejected_messages.labels(*labels, reason)
@@ -109,6 +107,9 @@ class Metrics(Collector):
 
 def _samples(vitals: Vitals) -> Iterator[tuple[str, float, *tuple[str, ...]]]:
     yield "network_up", vitals.up
+    current, _ = vitals.state(datetime.now(UTC))
+    for state in set(State) - {State.STOPPED}:
+        yield "network_state", state == current, state
     yield "checkpoint_age_seconds", vitals.checkpoint_age
     if vitals.lag is not None:
         yield "consumer_lag_messages", vitals.lag
@@ -129,7 +130,17 @@ def _samples(vitals: Vitals) -> Iterator[tuple[str, float, *tuple[str, ...]]]:
     flow = sum(finding.measures.get("flow_m3h", 0) for finding in findings if finding.kind == Kind.LEAK)
     yield "leak_flow_cubic_meters_per_second", flow / 3600
 
-    faulty = {c.element for finding in findings if finding.kind == Kind.SENSOR_FAULT for c in finding.candidates[:1]}
+    for figures in status.districts:
+        for name, volume, seconds in (
+            ("minimum_night_flow", figures.minimum_night_flow_m3h, 3600),
+            ("leakage", figures.leakage_m3h, 3600),
+            ("inflow", figures.inflow_m3d, 86400),
+            ("unaccounted", figures.unaccounted_m3d, 86400),
+        ):
+            if volume is not None:
+                yield f"district_{name}_cubic_meters_per_second", volume / seconds, figures.district
+
+    faulty = status.faulty_sensors()
     yield "sensors", len(vitals.site.sensors) - len(faulty), "healthy"
     yield "sensors", len(faulty), "faulty"
     for sensor in sorted(faulty)[:MOST_SENSORS_NAMED]:

@@ -1,11 +1,13 @@
 """Liveness and readiness, as lists of what is wrong."""
 
 import time
+from datetime import UTC, datetime
 
+from monitor.stream.wire.status import State
 from monitor.stream.worker.member import Member
 
-# Without progress for this long a network is not ready, and without a fetch for this long a worker is not alive.
-STALL_SECONDS, HUNG_SECONDS = 120, 300
+# Without a fetch for this long, a worker is not alive.
+HUNG_SECONDS = 300
 
 
 def why_not_alive(member: Member) -> list[str]:
@@ -14,12 +16,12 @@ def why_not_alive(member: Member) -> list[str]:
 
 
 def why_not_ready(member: Member) -> list[str]:
+    """A network that nothing is sent to is ready. Its status and an alert tell of that."""
     if not member.lease.settled.is_set():
         return ["stopping" if member.stopping else "joining the consumer group"]
     problems = why_not_alive(member) + ["the broker does not answer"] * (not member.lease.valid)
-    for task in member.tasks():
-        if not task.running:
-            problems.append(f"{task.site.name} is starting or has failed")
-        elif (idle := time.monotonic() - task.active_at) > STALL_SECONDS:
-            problems.append(f"{task.site.name} has made no progress for {idle:.0f} s")
+    for vitals in member.vitals():
+        state, reason = vitals.state(datetime.now(UTC))
+        if not vitals.up or state in (State.FAILED, State.BLIND):
+            problems.append(f"{vitals.site.name}: {reason}")
     return problems

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 
-from aiokafka.errors import KafkaError
+from aiokafka.errors import InvalidSessionTimeoutError, KafkaError
 from confluent_kafka import KafkaException
 from threadpoolctl import threadpool_limits
 
 from monitor.core.detector import Monitored
+from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 from monitor.stream.logs import log
 from monitor.stream.worker.heap import settle_heap
@@ -39,6 +40,11 @@ def run_worker(models: Sequence[Monitored], connection: Connection, settings: Wo
     with threadpool_limits(1):
         try:
             asyncio.run(_work(models, connection, settings))
+        except InvalidSessionTimeoutError:
+            raise InputError(
+                f"the broker refuses a --session-timeout of {settings.session_seconds:g} s. It must lie between its "
+                "group.min.session.timeout.ms and group.max.session.timeout.ms, which are 6 s and 30 min by default"
+            ) from None
         except (KafkaError, KafkaException) as error:
             raise ConnectionError(f"can't work with the broker at {connection.broker}: {error}") from error
         finally:
@@ -57,7 +63,8 @@ async def _work(models: Sequence[Monitored], connection: Connection, settings: W
     async with serving(settings.host, settings.port, member.metrics.registry, *probes) as port:
         networks = [model.site.name for model in models]
         log.info("worker started", group=member.group, host=settings.host, port=port, networks=networks)
-        tasks = [asyncio.create_task(job) for job in (member.run(), member.keep_in_touch(), stop.wait())]
+        jobs = member.run(), member.keep_in_touch(), member.keep_reporting(), member.keep_topics(), stop.wait()
+        tasks = [asyncio.create_task(job) for job in jobs]
         ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         try:
             await member.drain()

@@ -10,7 +10,7 @@ from monitor.core.events import Event
 from monitor.core.sensors import Site
 from monitor.stream.logs import log
 from monitor.stream.pipeline.pipeline import Pipeline
-from monitor.stream.worker.checkpoints import CheckpointFolder, Found
+from monitor.stream.worker.checkpoints import Checkpoint, CheckpointFolder, Found
 from monitor.stream.worker.metrics import Break
 from monitor.stream.worker.runners import Runner
 from monitor.stream.worker.services import Services, in_background
@@ -26,8 +26,8 @@ class Resumer:
     def __init__(self, site: Site, tp: TopicPartition, runner: Runner, services: Services) -> None:
         self._site, self._tp, self._runner, self._services = site, tp, runner, services
 
-    async def resume(self, folder: CheckpointFolder, group_offset: int) -> tuple[Position | None, Position]:
-        """Start the pipeline. Return the position of the checkpoint that it came from, and its own."""
+    async def resume(self, folder: CheckpointFolder, group_offset: int) -> tuple[Checkpoint | None, Position]:
+        """Start the pipeline. Return the checkpoint that it came from, and its position."""
         found, cleared = await self._restore(folder)
         first, end = await self._services.bounds(self._tp)
         for name in found.damaged:
@@ -42,7 +42,7 @@ class Resumer:
 
         stored, position = Position(checkpoint.epoch, checkpoint.offset), Position(found.last_epoch, checkpoint.offset)
         if cleared is not None:
-            self._note(Break.MODEL_REPLACED, "the model has changed; open anomalies are cleared", count=len(cleared))
+            self._note(Break.MODEL_REPLACED, "the model has changed, and takes over the open anomalies")
             await self._services.sink.announce(self._site, cleared)
             position = Position(found.last_epoch + 1, checkpoint.offset)
         if checkpoint.partition != self._tp.partition or checkpoint.offset > end:
@@ -51,7 +51,7 @@ class Resumer:
         if position != stored:
             await self._adopt_orphans({event.subject for event in cleared or ()})
         log.info("network resumed", network=self._site.name, partition=self._tp.partition, offset=position.offset)
-        return stored, position
+        return checkpoint, position
 
     async def rejoin_log(self, position: Position) -> Position:
         """Go on from the oldest message, because the partition doesn't have the next one."""

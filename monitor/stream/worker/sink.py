@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import msgspec
 from aiokafka import AIOKafkaProducer
@@ -16,26 +17,34 @@ from monitor.stream.logs import Throttle, log
 from monitor.stream.wire.events import EVENT_HEADERS, encode_event
 from monitor.stream.wire.messages import ORIGIN_HEADER, Headers, Message
 from monitor.stream.wire.rejections import Reason, Rejection
+from monitor.stream.wire.status import NetworkStatus, Reply
 from monitor.stream.worker.lease import Lease
 from monitor.stream.worker.metrics import Metrics
 
 RETRY_SECONDS = 0.5
+STATUS_SECONDS = 2
 
 _Record = tuple[bytes | None, bytes | None, Headers]
 
 
 class EventSink:
     def __init__(
-        self, producer: Callable[[], AIOKafkaProducer], events: Topic, rejected: Topic, lease: Lease, metrics: Metrics
+        self,
+        producer: Callable[[], AIOKafkaProducer],
+        events: Topic,
+        rejected: Topic,
+        status: Topic | None,
+        lease: Lease,
+        metrics: Metrics,
     ) -> None:
-        self._producer, self._events, self._rejected = producer, events, rejected
+        self._producer, self.events, self._rejected, self.status = producer, events, rejected, status
         self._lease, self._metrics, self._throttle = lease, metrics, Throttle()
 
     async def announce(self, site: Site, events: Sequence[Event]) -> None:
         # One partition for each network keeps its events in order.
-        partition = home_partition(site.source.encode(), self._events.partitions)
+        partition = home_partition(site.source.encode(), self.events.partitions)
         records = [(event.subject.encode(), encode_event(event), EVENT_HEADERS) for event in events]
-        await self._deliver(self._events.name, partition, records)
+        await self._deliver(self.events.name, partition, records)
         for event in events:
             self._metrics.events.labels(site.domain, site.name, event.label).inc()
             best = next((candidate.element for candidate in event.finding.candidates), None)
@@ -52,6 +61,19 @@ class EventSink:
             self._metrics.rejected_readings.labels(domain, network, rejection.reason).inc(rejection.readings)
             if self._throttle.allows(domain, network, rejection.reason):
                 log.warning("input rejected", network=network, reason=str(rejection.reason), detail=rejection.detail)
+
+    async def report(self, statuses: Sequence[NetworkStatus]) -> None:
+        await self._tell([(status.source, status) for status in statuses])
+
+    async def reply(self, site: Site, replies: Sequence[Reply]) -> None:
+        await self._tell([(f"{site.source}/reply", reply) for reply in replies])
+
+    async def _tell(self, news: Sequence[tuple[str, NetworkStatus | Reply]]) -> None:
+        """Unlike the rest, these are given up after a while, so that the status topic can't hold detection up."""
+        if self.status:
+            records = [(key.encode(), msgspec.json.encode(value), ()) for key, value in news]
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._deliver(self.status.name, 0, records), STATUS_SECONDS)
 
     async def forward(self, domain: str, topic: Topic, strays: Sequence[Message]) -> None:
         """Send messages to their key's own partition. Client libraries don't agree on which that is."""
@@ -83,7 +105,7 @@ class EventSink:
             except KafkaError as error:
                 if isinstance(error, MessageSizeTooLargeError) and count > 1:
                     most = count // 2
-                elif isinstance(error, MessageSizeTooLargeError) and topic != self._events.name:
+                elif isinstance(error, MessageSizeTooLargeError) and topic != self.events.name:
                     too_large.append(sent)
                     sent += 1
                 else:

@@ -1,0 +1,79 @@
+"""What workers say on the status topic: how each network stands, and what became of a command."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from monitor.core.district_figures import DistrictFigures
+
+T = TypeVar("T")
+
+HEARTBEATS_MISSED = 3
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    WATCHING = "watching"
+    NO_READINGS = "no_readings"
+    BLIND = "blind"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+class Work(msgspec.Struct, frozen=True):
+    """Planned work that is under way or announced. With no elements, it covers the whole network."""
+
+    start: datetime
+    until: datetime
+    note: str
+    elements: tuple[str, ...]
+
+
+class NetworkStatus(msgspec.Struct, frozen=True, kw_only=True):
+    """One network, as its worker sees it. The key is its `source`."""
+
+    source: str
+    name: str
+    timezone: str
+    fingerprint: Annotated[str, Meta(description="Of the model.")]
+    state: Annotated[State, Meta(description="Only `watching` means that a fault would be noticed.")]
+    reason: Annotated[str, Meta(description="The state in a sentence; empty for `watching`.")]
+    since: datetime
+    sent: datetime
+    heartbeat_s: Annotated[float, Meta(description="The next status follows within this time, unless it has stopped.")]
+    last_reading: Annotated[datetime | None, Meta(description="The time of the latest frame.")] = None
+    last_received: Annotated[datetime | None, Meta(description="When the broker got the newest reading.")] = None
+    sensors: int
+    sensors_in_use: Annotated[int, Meta(description="Those without an open fault.")]
+    open_anomalies: int = 0
+    planned_work: tuple[Work, ...] = ()
+    districts: Annotated[tuple[DistrictFigures, ...], Meta(description="The worst first.")] = ()
+
+    def is_stale(self, now: datetime) -> bool:
+        """Whether its worker has fallen silent."""
+        return now - self.sent > timedelta(seconds=HEARTBEATS_MISSED * self.heartbeat_s)
+
+
+class Reply(msgspec.Struct, frozen=True):
+    """What a worker did with a command that asked for a reply. The key is the network's `source` and `/reply`."""
+
+    id: Annotated[str, Meta(description="The value of the command's `mainsight-reply` header.")]
+    refusal: Annotated[str | None, Meta(description="Why the command was refused; null if it was carried out.")]
+
+
+def decode_status(message: bytes | None) -> NetworkStatus | None:
+    return _decode(message, NetworkStatus)
+
+
+def decode_reply(message: bytes | None) -> Reply | None:
+    return _decode(message, Reply)
+
+
+def _decode(message: bytes | None, kind: type[T]) -> T | None:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(message or b"", type=kind)
+    return None
