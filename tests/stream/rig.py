@@ -22,7 +22,7 @@ from monitor.stream.kafka.reader import read_batches, read_events
 ROOT = Path(__file__).parents[2]
 TOY, REAL = "tests.stream.toy", "monitor.cli"
 # Only a test that fails waits this long.
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = int(os.environ.get("MAINSIGHT_TEST_PATIENCE", 120))
 
 
 def until(condition, what="the condition", patience=PATIENCE_SECONDS):

@@ -17,7 +17,7 @@ from tests.stream.field import Delivery, pressures, town
 from tests.stream.rig import Worker, await_events, topic_messages, until
 from tests.stream.toy import START, Toy
 
-GRID = Toy("east grid")
+GRID = Toy("grid")
 
 
 def latest_status(connection):
