@@ -41,9 +41,9 @@ def read_sensors(source: TableSource, catalogue: Catalogue) -> tuple[Sensor, ...
 def _sensor(
     name: str, typed_kind: str, typed_element: str, unit: str, elements: dict[SensorKind, Names], catalogue: Catalogue
 ) -> Sensor:
-    if fold(typed_kind) not in elements:
+    if (spelled := fold(typed_kind).replace(" ", "_")) not in elements:
         raise InputError(name, [f"the kind {typed_kind!r} is not one of {', '.join(elements)}"])
-    kind = SensorKind(fold(typed_kind))
+    kind = SensorKind(spelled)
     faults = []
     element = elements[kind].find(typed_element)
     if element is None:
