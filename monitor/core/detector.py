@@ -156,6 +156,11 @@ class Detector(ABC, Generic[Memory]):
                 self._backfill(_without(readings, wrong))
         return self.book.take_events()
 
+    def expect_delay(self, delay: Micros) -> None:
+        """The next frames came this late, so the sensors that they lack may yet send their own backlogs."""
+        if self._health and self.journal.time is not None:
+            self._health.expect_delay(delay, self.journal.time)
+
     def report_clocks(self, errors: Mapping[int, Micros], time: Micros) -> list[Event]:
         """Raise a `clock` fault for each sensor whose stamps are so far ahead, and clear those of the others."""
         if errors or self._health:

@@ -18,8 +18,6 @@ TIMES_LONGEST_SPELL = 3
 TIMES_USUAL_INTERVAL = 10
 # A sensor that has hardly ever moved may well be measuring something constant.
 CHANGES_BEFORE_STICKING = 20
-# A logger that sends its values late is silent only after this many of its delays, so that one upload may fail.
-UPLOADS_AWAITED = 2
 # Most battery loggers upload once a day, so a sensor that has never been heard is given that long.
 FIRST_UPLOAD = DAY
 
@@ -49,6 +47,8 @@ class _Grace:
 
     length: Ints
     until: Ints
+    start: Micros = 0
+    """Of the monitoring."""
 
     @classmethod
     def none(cls, sensors: int) -> "_Grace":
@@ -59,10 +59,17 @@ class _Grace:
 
     def grant(self, sensors: Ints | Mask, delays: Ints | Micros, now: Micros) -> None:
         """A longer grace that is still running stays, since one upload can come in several parts."""
-        length = UPLOADS_AWAITED * delays
+        # One more upload may fail.
+        length = delays + np.minimum(delays, FIRST_UPLOAD)
+        if now < self.start + FIRST_UPLOAD:  # a first upload is short, and doesn't show the logger's period
+            length = np.maximum(length, FIRST_UPLOAD)
         longer = now + length >= self.until[sensors]
         self.length[sensors] = np.where(longer, length, self.length[sensors])
         self.until[sensors] = np.maximum(self.until[sensors], now + length)
+
+    def longest(self, now: Micros) -> Micros:
+        """Of those that an upload has earned."""
+        return int(self.length[self.until > max(now, self.start)].max(initial=0))
 
 
 @dataclass
@@ -129,7 +136,7 @@ class SensorHealth:
     def starting(cls, sensors: int, time: Micros, longest_delay: Micros = 0) -> "SensorHealth":
         changes, conditions = np.zeros(sensors, np.int64), np.zeros(sensors, np.int64)
         spells = _Spells.starting(sensors, time), _Spells.starting(sensors, time)
-        grace = _Grace(np.full(sensors, min(longest_delay, FIRST_UPLOAD)), np.full(sensors, time))
+        grace = _Grace(np.full(sensors, min(longest_delay, FIRST_UPLOAD)), np.full(sensors, time), int(time))
         return cls(np.full(sensors, np.nan), np.zeros(sensors, dtype=bool), changes, conditions, *spells, grace=grace)
 
     def screen(
@@ -188,9 +195,7 @@ class SensorHealth:
             return readings
         news = news[:, sensors]
         delays = now - readings.times[news.argmax(axis=0)]
-        if UPLOADS_AWAITED * delays.max() > 2 * self.grace.length[self.grace.until >= now].max(initial=0):
-            # What has held one logger back for longer than any before may be holding others too.
-            self.grace.grant(self.conditions == _HEALTHY, delays.max(), now)
+        self.expect_delay(int(delays.max()), now)
         self.grace.grant(sensors, delays, now)
         latest = np.where(news, times, 0).max(axis=0)
         self.silences.hear(sensors, latest, now)
@@ -210,6 +215,11 @@ class SensorHealth:
         values = values.copy()
         values[:, sensors] = np.where(news & (times - moved > patience.repetition[sensors]), np.nan, values[:, sensors])
         return Readings(readings.times, values)
+
+    def expect_delay(self, delay: Micros, now: Micros) -> None:
+        """What has held one logger back for longer than any before may be holding others too."""
+        if delay > self.grace.longest(now):
+            self.grace.grant(self.conditions == _HEALTHY, delay, now)
 
     def report_clocks(self, errors: Mapping[int, Micros], time: Micros, names: list[str], book: AnomalyBook) -> None:
         for sensor in sorted(self.clock_faults.keys() - errors.keys()):

@@ -38,6 +38,7 @@ class Delivery:
     arrivals: np.ndarray
     spoiled: np.ndarray
     """The values that may be lost, because their stamp or their unit is wrong."""
+    troubles: list = field(default_factory=list)
     faults: set = field(default_factory=set)
     """The sensor faults that may be raised, as (column, fault)."""
 
@@ -55,17 +56,20 @@ class Delivery:
 
     def cut_link(self, start, length, columns):
         """When the link is back, each sensor sends its backlog in turn."""
+        self.troubles.append(("link", start, length, columns))
         for turn, column in enumerate(columns):
             arrivals = self.arrivals[:, column]
             arrivals[(start <= arrivals) & (arrivals < start + length + turn * MINUTE)] = start + length + turn * MINUTE
         self.faults |= {(column, "silent") for column in range(self.values.shape[1])} if length > 6 * HOUR else set()
 
     def shift_clock(self, start, length, columns, error):
+        self.troubles.append(("clock", start, length, columns, error))
         self.stamps[self.during(start, length, columns)] += error
         self.spoiled[self.during(start, length, columns)] = True
         self.faults |= {(column, "clock") for column in columns}
 
     def change_unit(self, start, length, columns, factor):
+        self.troubles.append(("unit", start, length, columns, factor))
         self.values[self.during(start, length, columns)] *= factor
         self.spoiled[self.during(start, length, columns)] = True
         self.faults |= {(column, "unit") for column in columns}
@@ -92,7 +96,10 @@ def rough_delivery(model, days, seed):
     """Some sensors are live and the others upload daily. Delays, backlogs, clocks and units trouble them in turn."""
     random, everyone = np.random.default_rng(seed), list(range(model.sensors))
     delivery = Delivery.live(pressures(model, days * DAY // STEP, seed))
-    delivery.arrivals += random.integers(0, random.choice([SECOND, MINUTE, 20 * MINUTE]), delivery.arrivals.shape)
+    jitter = random.choice([SECOND, MINUTE, 20 * MINUTE])
+    delivery.arrivals += random.integers(0, jitter, delivery.arrivals.shape)
+    # Nothing can tell a clock's error from delays that vary by more.
+    errors = [error for error in CLOCK_ERRORS if abs(error) > jitter]
     live = sorted(random.permutation(everyone)[: random.integers(3, model.sensors + 1)].tolist())
     for column in set(everyone) - set(live):
         delivery.upload_daily(column, random.integers(DAY))
@@ -105,7 +112,7 @@ def rough_delivery(model, days, seed):
             case 1:
                 delivery.cut_link(*when, some)
             case 2:
-                delivery.shift_clock(*when, some, random.choice(CLOCK_ERRORS))
+                delivery.shift_clock(*when, some, random.choice(errors))
             case 3:
                 delivery.change_unit(*when, everyone if random.random() < 0.5 else some, random.choice(UNIT_FACTORS))
     return delivery
@@ -124,6 +131,7 @@ def check_against_tidy_replay(model, delivery, events, until):
     """Every sound value that arrived before a time was used at its own time, and nothing else was."""
     readings = delivery.readings
     sound = np.where(delivery.spoiled | (delivery.arrivals >= until), np.nan, readings.values)
-    assert spikes(model.detector().update(Readings(readings.times, sound))) - spikes(events) == set()
-    assert spikes(events) - spikes(model.detector().update(readings)) == set()
-    assert set(faults(events)) - delivery.faults == set()
+    lost = spikes(model.detector().update(Readings(readings.times, sound))) - spikes(events)
+    misplaced = spikes(events) - spikes(model.detector().update(readings))
+    blamed = set(faults(events)) - delivery.faults
+    assert not (lost or misplaced or blamed), (lost, misplaced, blamed, delivery.troubles)

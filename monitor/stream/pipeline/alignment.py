@@ -149,6 +149,7 @@ class Aligner:
         whole = len(frames.columns) == self._sensors
         if abs(lead) <= watermark.usual_wait and (whole or self._framer.backfill_span or watermark.lead < -DAY):
             self._leap_on_probation(frames.times[0], frames.columns)
+            watermark.lead = lead
             return True
         return False
 
@@ -214,6 +215,7 @@ class Aligner:
             run = excursions[sender] = Excursion(list(frames.columns), front, times[0], point, point)
         if times[-1] > run.last or not run.frames:
             run.end, run.frames = (times[-1], received), run.frames + len(times)
+        run.note(times, received)
         if hold:
             run.held.append(held := Held.of(frames, offset, received))
             self._held_values += _size(held)
@@ -235,7 +237,8 @@ class Aligner:
         is_majority = 2 * len(sound & watermark.expected) > len(watermark.expected) or len(sound) == self._sensors
         if not (is_majority or (run.columns[0] in sound and span >= 2 * self._hold)):
             return
-        returns = probation is not None and probation.before < run.first < probation.after
+        confirmed = abs(watermark.lead) <= self._hold < abs(run.lead)
+        returns = probation is not None and probation.before < run.first < probation.after and not confirmed
         on_time = abs(run.lead) <= self._hold
         if probation and returns:
             self._rewind(probation.before, company, set(probation.sensors) - sensors)
@@ -266,8 +269,9 @@ class Aligner:
         return run.keeps_pace and was_live and (run.last < run.front or run.lead > min(CLOCK_TOLERANCE, self._hold))
 
     def _is_absent(self, run: Excursion) -> bool:
-        """Whether its sender has sent nothing in line since it began."""
-        return run.columns[0] in self._clocks.errors or self._watermark.latest_of(run.columns[0]) <= run.front
+        """Whether its sender has sent nothing in line since it began, but for one that was overtaken."""
+        watermark, sender = self._watermark, run.columns[0]
+        return sender in self._clocks.errors or watermark.latest_of(sender) <= run.front + watermark.step
 
     def _may_leap(self, run: Excursion, sensors: set[int]) -> bool:
         if run.lead <= self._clocks.ahead + CLOCK_TOLERANCE or run.end[1] < 0:
@@ -279,9 +283,15 @@ class Aligner:
 
     def _error_of(self, run: Excursion) -> Micros:
         """Find the error that puts its stamps where the network's would be by now, in step with them."""
-        watermark, step = self._watermark, self._watermark.step or 1
+        watermark = self._watermark
+        # Messages that overtake each other make the usual interval look longer.
+        step = min(watermark.intervals, default=1)
         elapsed = run.end[1] + watermark.lead - watermark.front
         error = run.last - (watermark.front + round(elapsed / step) * step)
+        # Delays that vary by much of a step blur that, and then the run is taken to follow on from its sender's last.
+        unbroken = run.earliest - (watermark.latest_of(run.columns[0]) + step)
+        if (4 * run.jitter > step or max(watermark.tardy_until) > run.front) and abs(unbroken - error) <= 2 * step:
+            error = round((unbroken - error) / step) * step + error
         return next((other for other in self._learned_errors() if abs(other - error) <= watermark.usual_wait), error)
 
     def _correct(self, runs: list[Excursion], error: Micros) -> None:
@@ -302,6 +312,9 @@ class Aligner:
         self._framer.output.mark(Leap(), time)
         self._clocks.probation = Probation(self.state.framing.closed, time, list(sensors))
         self._watermark.cross_gap(time)
+        # Sensors that stay behind must count as late, or their frames would hold those of the others up.
+        framing = self.state.framing
+        framing.closed = max(framing.closed, time - max(self.wait, self._framer.backfill_span) - 1)
 
     def _rewind(self, time: Micros, runs: list[Excursion], leapers: set[int]) -> None:
         framing, clocks, watermark = self.state.framing, self._clocks, self._watermark

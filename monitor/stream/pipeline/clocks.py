@@ -1,5 +1,6 @@
 """What is known of the sensors' clocks: stamps that are out of line, and errors that have been learned."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from monitor.core.clock import Micros
@@ -37,6 +38,17 @@ class Excursion:
     """The last stamp of the first message and of the latest, each with the broker's time."""
     frames: int = 0
     held: list[Held] = field(default_factory=list)
+    earliest: Micros = 0
+    leads: list[Micros] = field(default_factory=list)
+    """The least and the most that a message's last stamp was ahead of the broker's clock."""
+
+    def note(self, times: Sequence[Micros], received: Micros) -> None:
+        leads = [*self.leads, times[-1] - received]
+        self.earliest, self.leads = min(self.earliest or times[0], times[0]), [min(leads), max(leads)]
+
+    @property
+    def jitter(self) -> Micros:
+        return self.leads[1] - self.leads[0]
 
     @property
     def last(self) -> Micros:

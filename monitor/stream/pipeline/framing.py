@@ -19,7 +19,7 @@ import numpy as np
 from monitor.core.clock import Micros, to_rfc3339
 from monitor.core.readings import Readings
 from monitor.stream.pipeline.backfill import Backfill
-from monitor.stream.pipeline.output import Late, Output, Unused
+from monitor.stream.pipeline.output import Backlog, Late, Output, Unused
 from monitor.stream.pipeline.watermark import Watermark
 from monitor.stream.wire.frames import Frames
 from monitor.stream.wire.rejections import Reason
@@ -49,6 +49,8 @@ class Framing:
     backfill: Backfill = field(default_factory=Backfill)
     faulty: set[int] = field(default_factory=set)
     """Sensors whose values are not coming, because their clocks are wrong."""
+    backlog_until: Micros = 0
+    """The end of the last backlog that the detector was told of."""
 
 
 class Framer:
@@ -157,9 +159,8 @@ class Framer:
                 self.unused.append(Unused(Reason.DUPLICATE, _REPEATED, repeats, offset))
             if state.backfill.count == waiting:
                 return
-            if (delay := watermark.front - times[lost]) > self.wait:
-                for column in columns:
-                    watermark.note_delay(column, delay)
+            for column in columns:
+                watermark.note_late(column, times[lost], self.wait)
             if max(state.backfill.count, len(state.backfill.waiting) * self.sensors // 10) > MOST_WAITING_VALUES:
                 self._hand_over_late(watermark.front)
         elif times[-1] < watermark.front - 2 * self.wait:
@@ -207,6 +208,9 @@ class Framer:
     def _close_oldest(self, newest: Micros) -> None:
         time = self._open_times.pop(0)
         values = self.state.frames.pop(time).values
+        if self.backfill_span and newest - time > 2 * self.wait and self.state.backlog_until < time:
+            self.state.backlog_until = newest
+            self.output.mark(Backlog(newest - time), newest)
         self._release((time,), array("d", [*(self._empty_row | values).values()]), newest)
 
     def _release(self, times: Sequence[Micros], values: "memoryview[float] | array[float]", newest: Micros) -> None:

@@ -27,6 +27,13 @@ class Late:
 
 
 @dataclass(frozen=True)
+class Backlog:
+    """The next frames came so long after their time, from some of the sensors."""
+
+    delay: Micros
+
+
+@dataclass(frozen=True)
 class Leap:
     """Time is about to cross a gap that may yet turn out to be a wrong clock."""
 
@@ -44,7 +51,7 @@ class ClockFaults:
     """How far ahead each faulty sensor's clock is. The others are right."""
 
 
-Mark: TypeAlias = Late | Leap | Rewind | ClockFaults
+Mark: TypeAlias = Late | Backlog | Leap | Rewind | ClockFaults
 
 
 class Aligned(NamedTuple):

@@ -14,7 +14,7 @@ from monitor.core.packing import pack
 from monitor.core.readings import Readings
 from monitor.stream.pipeline.alignment import Aligner
 from monitor.stream.pipeline.arrivals import Coverage, Pauses, Starvation, patience
-from monitor.stream.pipeline.output import ClockFaults, Late, Leap, Mark, Rewind, Unused
+from monitor.stream.pipeline.output import Backlog, ClockFaults, Late, Leap, Mark, Rewind, Unused
 from monitor.stream.pipeline.state import PipelineState
 from monitor.stream.wire.decoding import Decoder
 from monitor.stream.wire.frames import Frames
@@ -156,6 +156,9 @@ class Pipeline:
             case Late(readings):
                 outcome.backfilled += int((readings.values == readings.values).sum())
                 return self._detector.backfill(readings)
+            case Backlog(delay):
+                self._detector.expect_delay(delay)
+                return []
             case Leap():
                 self._before_leap = self._detector.snapshot()
                 return []

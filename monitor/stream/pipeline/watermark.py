@@ -26,6 +26,8 @@ class Watermark:
     """What `front` was when each sensor was last found to have news."""
     tardy_until: list[Micros]
     """A logger that uploads late is not waited for."""
+    uploaded: list[Micros]
+    """What `front` was at each one's last upload."""
     expected: set[int]
     """The sensors without which a frame is not complete."""
     whole: Micros = 0
@@ -43,7 +45,7 @@ class Watermark:
 
     @classmethod
     def among(cls, sensors: int, time: Micros = 0, step: Micros = 0) -> "Watermark":
-        lists = [0] * sensors, [0] * sensors, [time] * sensors, [0] * sensors
+        lists = [0] * sensors, [0] * sensors, [time] * sensors, [0] * sensors, [0] * sensors
         watermark = cls(*lists, set(range(sensors)), front=time, time=time)
         watermark.learn_step(step)
         return watermark
@@ -64,10 +66,14 @@ class Watermark:
         self.heard = [max(heard, self.whole) + gap for heard in self.heard]
         self.front = time
 
-    def note_delay(self, sensor: int, delay: Micros) -> None:
-        """Its next upload is due about as long after this one as this one was late."""
-        self.tardy_until[sensor] = max(self.tardy_until[sensor], self.front + min(delay, DAY))
-        self.expected.discard(sensor)
+    def note_late(self, sensor: int, time: Micros, wait: Micros) -> None:
+        if (delay := self.front - time) > wait:
+            # Its next upload is due about as long after this one as this one was late.
+            self.tardy_until[sensor] = max(self.tardy_until[sensor], self.front + min(delay, DAY))
+            self.uploaded[sensor] = self.front
+            self.expected.discard(sensor)
+        elif time > self.uploaded[sensor]:  # that was a backlog, and it is live again
+            self.tardy_until[sensor] = 0
 
     def count(self, wait: Micros, faulty: set[int]) -> None:
         """Find `time` as the median of the sensors that still report, so that a few wrong clocks can't move it."""
