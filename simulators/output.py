@@ -14,7 +14,7 @@ import pyarrow.parquet
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import HOUR, SECOND, to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.files.writing import as_text
+from monitor.core.files.writing import as_text, replacing
 from monitor.core.progress import progress
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
@@ -60,7 +60,8 @@ def write_truth(simulation: Simulation, path: Path) -> None:
         for fault in simulation.faults
     ]
     truth = {"source": simulation.site.source, "seed": simulation.scenario.seed, "faults": faults}
-    path.write_text(json.dumps(truth, indent=2) + "\n")
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(truth, indent=2) + "\n")
 
 
 def write_files(simulation: Simulation, path: Path, truth: Path | None = None) -> None:
@@ -68,11 +69,13 @@ def write_files(simulation: Simulation, path: Path, truth: Path | None = None) -
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{path} must end in .csv or .parquet")
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_truth(simulation, truth or path.with_suffix(".truth.json"))
     leaking = sorted({str(fault.element) for fault in simulation.faults if fault.kind == FaultKind.LEAK})
-    with ExitStack() as files:
-        readings = _Sheet(path, simulation.site.names(), files)
-        flows = _Sheet(path.with_suffix(f".flows{path.suffix}"), leaking, files) if leaking else None
+    flows_path = path.with_suffix(f".flows{path.suffix}")
+    # The files belong together, so none is replaced until all are written.
+    with ExitStack() as drafts, ExitStack() as files:
+        write_truth(simulation, drafts.enter_context(replacing(truth or path.with_suffix(".truth.json"))))
+        readings = _Sheet(drafts.enter_context(replacing(path)), simulation.site.names(), files)
+        flows = _Sheet(drafts.enter_context(replacing(flows_path)), leaking, files) if leaking else None
         for stretch in progress(simulation.stretches(), "simulating", simulation.frames, lambda s: len(s.readings)):
             times = stretch.readings.times
             readings.append(times, stretch.readings.values.T)

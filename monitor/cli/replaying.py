@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,7 +13,7 @@ import monitor
 from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
 from monitor.cli.options import check_writable, parse_duration, parse_time
-from monitor.cli.output import print_events
+from monitor.cli.output import print_events, printable
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 
@@ -34,6 +35,21 @@ def replay(
     truth: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Known faults, for the report to judge the events by.")
     ] = None,
+    commands: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="What operators said and when: time, command and more.")
+    ] = None,
+    keep_state: Annotated[
+        Path | None,
+        typer.Option(
+            "--state",
+            metavar="FILE",
+            envvar="MAINSIGHT_REPLAY_STATE",
+            help="Go on from this file if it is there, and write it at the end.",
+        ),
+    ] = None,
+    districts: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Also write each district's night flow, leakage and balance.")
+    ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="With --broker: the first reading to use.")] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="With --broker: stop just before this.")] = None,
     wait: Annotated[
@@ -42,6 +58,9 @@ def replay(
     connection: Connection | None = None,
 ) -> None:
     """Print the events that a worker would emit for some readings: a table on a terminal, JSON Lines otherwise."""
+    from monitor.core.district_figures import DistrictFigures
+    from monitor.core.files.recordings import recording_among
+    from monitor.core.files.writing import write_rows
     from monitor.model import replaying
 
     if not readings and not connection:
@@ -50,11 +69,18 @@ def replay(
         raise InputError("--since and --until choose readings from a broker, and don't apply to files")
     if truth and not report:
         raise InputError("--truth is for the report; give --report HTML too")
-    check_writable(report, inputs=[truth, *(readings or ())])
+    tables = bool(readings) and not recording_among(readings or [])
+    if (commands or keep_state or districts) and not tables:
+        raise InputError("--commands, --state and --districts are for tables, and not for a topic or a recording")
+    check_writable(report, keep_state, districts, inputs=[truth, commands, *(readings or ())])
     loaded, patience = monitor.load(model), parse_duration(wait) if wait else None
     rejected: Counter[Reason] = Counter()
+    runs: list[replaying.Replay] = []
 
     def events(subject: "Monitored") -> Iterator["Event"]:
+        if tables:
+            runs.append(replaying.Replay(subject, commands, keep_state))
+            return runs[0].events(readings or [])
         if readings or not connection:
             return replaying.replay(subject, readings or [], patience, rejected)
         from monitor.stream.tools.replay import replay_broker
@@ -74,6 +100,12 @@ def replay(
         with closing(Tape(loaded)) as tape:
             print_events(_keeping(events(tape), kept))
             write_report(report, tape, assets, kept, faults)
+    for run in runs:
+        for remark in run.remarks:
+            typer.echo("\n".join(map(printable, f"note: {remark}".split("\n"))), err=True)
+        if districts:
+            rows = [asdict(figures) for figures in run.status().districts]
+            write_rows(districts, rows, [field.name for field in fields(DistrictFigures)])
     if rejected:
         counts = ", ".join(f"{count} {reason}" for reason, count in rejected.most_common())
         typer.echo(f"Messages that were not used in full: {counts}", err=True)

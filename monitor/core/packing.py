@@ -5,6 +5,8 @@ so stored data can't choose what code runs.
 """
 
 import io
+import struct
+import zlib
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -16,6 +18,7 @@ from monitor.core.errors import InputError
 T = TypeVar("T")
 
 _ARRAY_EXTENSION = 1
+_SEAL, _VERSION = struct.Struct("<4sI"), struct.Struct("<I")
 # The earliest water models have this field, which no release has used.
 _NEVER_RELEASED = ("tripwire",)
 
@@ -37,6 +40,22 @@ def unpack(packed: bytes, expected: type[T], partial: bool = False) -> T:
     except (msgspec.DecodeError, ValueError, EOFError, MemoryError, RecursionError) as error:
         raise InputError(f"stored {expected.__name__} is damaged: {error}") from error
     return value
+
+
+def seal(value: object, magic: bytes, version: int) -> bytes:
+    """Pack a value as a file: four bytes that say what it is, a CRC-32 of the rest, the format's version, the value."""
+    content = _VERSION.pack(version) + pack(value)
+    return _SEAL.pack(magic, zlib.crc32(content)) + content
+
+
+def unseal(stored: bytes, magic: bytes, latest_version: int, expected: type[T]) -> T | None:
+    """Return None for a file that is damaged, or something else."""
+    head, content = stored[: _SEAL.size], stored[_SEAL.size :]
+    if len(content) < _VERSION.size or head != _SEAL.pack(magic, zlib.crc32(content)):
+        return None
+    if _VERSION.unpack_from(content)[0] > latest_version:
+        raise InputError(f"the stored {expected.__name__} was written by a later release of Mainsight")
+    return unpack(content[_VERSION.size :], expected)
 
 
 def _check_fields(stored: object, value: Any) -> None:

@@ -10,7 +10,6 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from monitor.core.events import Event
 from monitor.incidents.correlator import Correlator
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.reader import read_events
@@ -19,19 +18,12 @@ from monitor.stream.publisher import Publisher
 
 def run_agent(correlator: Correlator, connection: Connection, stop: Signal) -> None:
     with Publisher(connection) as publisher:
-
-        def announce(events: list[Event]) -> None:
-            for event in events:
-                publisher.announce(event)
-            publisher.flush()
-
-        past = list(read_events(connection))
-        announce(correlator.resume(past))
-        taken = {event.id for event in past}
-        del past
+        correlator.recall(read_events(connection))
         for event in read_events(connection, follow=True, stop=stop):
-            if event.id not in taken:
-                announce(correlator.take(event))
+            if incidents := correlator.take(event):
+                for incident in incidents:
+                    publisher.announce(incident)
+                publisher.flush()
 
 
 def metrics_app(correlator: Correlator) -> web.Application:

@@ -41,9 +41,12 @@ class Correlator:
         self.failing: set[str] = set()
         """The rules that raised an exception the last time that they ran."""
         self.rules = rules
+        self._resume_at: set[str] = set()
 
     def take(self, event: Event) -> list[Event]:
-        if not self.city.note(event):
+        if event.id in self._resume_at:
+            self._resume_at = set()
+        if not self.city.note(event) or self._resume_at:
             return []
         holding = self._holding()
         for anomaly in self.book.listed():
@@ -63,18 +66,16 @@ class Correlator:
             self.book.open(event.time, _finding(rule, incident, event.id))
         return self.book.take_events()
 
-    def resume(self, past: Sequence[Event]) -> list[Event]:
-        """Go on from what the events topic holds, and return the events that an earlier run did not get to send."""
-        sent = [position for position, event in enumerate(past) if event.source == SOURCE]
-        for position in sent:
-            self.book.adopt(past[position])
-        positions = {event.id: position for position, event in enumerate(past)}
-        # The last trigger is taken again, in case the run ended between two of its events. One that compaction
-        # has removed came before the event that it caused.
-        done = max((positions.get(past[ours].finding.evidence["trigger"], ours) for ours in sent), default=0)
-        for event in past[:done]:
-            self.city.note(event)
-        return [incident for event in past[done:] for incident in self.take(event)]
+    def recall(self, past: Iterable[Event]) -> None:
+        """Learn from the events topic what earlier runs said. Then give `take` the same events again, and the rest.
+
+        It says nothing until it is back at the last trigger, which it takes again in case a run ended between two of
+        its events. A trigger that compaction has removed came before the event that it caused.
+        """
+        for event in past:
+            if event.source == SOURCE:
+                self.book.adopt(event)
+                self._resume_at = {event.finding.evidence["trigger"], event.id}
 
     def _holding(self) -> dict[tuple[str, str], Incident]:
         holding: dict[tuple[str, str], Incident] = {}

@@ -94,7 +94,9 @@ def test_a_restart_at_any_point_sends_the_same_events(switchings, data):
     steady = correlator()
     expected = [incident for event in causes for incident in steady.take(event)]
     sent = data.draw(st.integers(0, len(expected)))
-    assert expected[:sent] + correlator().resume(causes + expected[:sent]) == expected
+    restarted, topic = correlator(), causes + expected[:sent]
+    restarted.recall(iter(topic))
+    assert expected[:sent] + [incident for event in topic for incident in restarted.take(event)] == expected
 
 
 def test_a_users_rule_runs_beside_ours_and_its_failure_silences_nothing(tmp_path):

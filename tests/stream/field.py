@@ -134,4 +134,4 @@ def check_against_tidy_replay(model, delivery, events, until):
     lost = spikes(model.detector().update(Readings(readings.times, sound))) - spikes(events)
     misplaced = spikes(events) - spikes(model.detector().update(readings))
     blamed = set(faults(events)) - delivery.faults
-    assert not (lost or misplaced or blamed), (lost, misplaced, blamed, delivery.troubles)
+    assert not lost | misplaced | blamed, (lost, misplaced, blamed, delivery.troubles)

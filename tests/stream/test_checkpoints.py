@@ -1,3 +1,4 @@
+import os
 import uuid
 
 import pytest
@@ -38,7 +39,7 @@ def test_a_late_writer_cannot_undo_progress(request, place):
     assert folder.load().checkpoint is None
     for epoch, offset in ((1, 9), (1, 10), (2, 5), (2, 5), (1, 11)):
         folder.save(Checkpoint(epoch, 0, offset, b"state"))
-    assert folder.load().checkpoint == Checkpoint(2, 0, 5, b"state")
+    assert folder.load().checkpoint == Checkpoint(2, 0, 5, b"state", readings_topic="/readings")
 
 
 @pytest.mark.xdist_group("kafka")
@@ -79,6 +80,30 @@ def test_offsets_of_another_topic_are_not_used(tmp_path):
     store.folder(SITE, TOPIC).save(Checkpoint(1, 0, 7, b""))
     found = store.folder(SITE, Topic("readings", 6, "second")).load()
     assert (found.checkpoint, found.other_topic) == (None, True)
+
+
+@pytest.mark.parametrize(
+    "theirs", [Topic("staging.readings", 6, "second"), Topic("readings", 6, "second", "elsewhere")]
+)
+def test_another_installation_in_the_same_store_is_no_break(tmp_path, theirs):
+    store = CheckpointStore(str(tmp_path))
+    store.folder(SITE, theirs).save(Checkpoint(1, 0, 7, b""))
+    assert not store.folder(SITE, TOPIC).load().other_topic
+
+
+def test_a_mistyped_bucket_is_not_created(bucket):
+    with pytest.raises(InputError, match="no bucket mistyped"):
+        CheckpointStore("s3://mistyped/state")
+    assert not S3FileSystem().exists("mistyped")
+
+
+def test_a_checkpoint_is_on_disk_before_it_has_its_name_and_before_an_older_one_goes(tmp_path, monkeypatch):
+    folder, seen = CheckpointStore(str(tmp_path)).folder(SITE, TOPIC), []
+    for offset in range(3):
+        folder.save(Checkpoint(1, 0, offset, b"state"))
+    monkeypatch.setattr(os, "fsync", lambda _: seen.append(len(list(tmp_path.rglob("*.checkpoint")))))
+    folder.save(Checkpoint(1, 0, 3, b"state"))
+    assert seen == [3, 4]
 
 
 def test_a_networks_name_stays_inside_the_store(tmp_path):

@@ -134,8 +134,11 @@ def _watch_worker(worker: subprocess.Popen[bytes], stop: Signal) -> None:
 
 
 async def _relay_metrics(port: int, _request: web.Request) -> web.Response:
-    async with aiohttp.request("GET", f"http://{HOST}:{port}/metrics") as answer:
-        return web.Response(body=await answer.read(), headers={"Content-Type": answer.headers["Content-Type"]})
+    try:
+        async with aiohttp.request("GET", f"http://{HOST}:{port}/metrics") as answer:
+            return web.Response(body=await answer.read(), headers={"Content-Type": answer.headers["Content-Type"]})
+    except aiohttp.ClientError:
+        return web.Response(status=503, text="the worker is starting or stopping\n")
 
 
 def _free_port() -> int:

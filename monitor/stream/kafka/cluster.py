@@ -35,6 +35,7 @@ class Topic:
     partitions: int
     identity: str
     """Differs between topics of one name, in two clusters or after a deletion, whose offsets have nothing in common."""
+    cluster: str = ""
 
 
 def home_partition(key: bytes, partitions: int) -> int:
@@ -110,7 +111,8 @@ class Cluster:
             partitions = self._admin.list_topics(name, timeout=PATIENCE_SECONDS).topics[name].partitions
             return Topic(name, len(partitions), f"{self._cluster_id}-{self.connection.broker.rpartition(':')[2]}")
         topic = self._admin.describe_topics(TopicCollection([name]), request_timeout=PATIENCE_SECONDS)[name].result()
-        return Topic(name, len(topic.partitions), str(topic.topic_id).replace("+", "-").replace("/", "_"))
+        identity = str(topic.topic_id).replace("+", "-").replace("/", "_")
+        return Topic(name, len(topic.partitions), identity, self._cluster_id)
 
     def _plan(self, name: str) -> NewTopic:
         partitions, settings = {

@@ -5,19 +5,20 @@ progress, which is why a worker that wakes from a freeze can't undo its successo
 """
 
 import re
-import struct
 import uuid
-import zlib
 from collections.abc import Container
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem
 
 from monitor.core.errors import InputError
-from monitor.core.packing import pack, unpack
+from monitor.core.files.writing import move_durably
+from monitor.core.packing import seal, unseal
 from monitor.core.sensors import Site
 from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import without_secrets
@@ -25,8 +26,6 @@ from monitor.stream.logs import without_secrets
 KEPT = 3
 MAGIC, VERSION = b"MSCK", 2
 
-# Magic, CRC-32 of all that follows it; then the version.
-_SEAL, _VERSION = struct.Struct("<4sI"), struct.Struct("<I")
 _NAME = re.compile(r"\d{6}-\d{20}\.checkpoint")
 
 
@@ -39,6 +38,8 @@ class Checkpoint:
     state: bytes
     events_topic: str = ""
     """The identity of the topic that the events went to."""
+    readings_topic: str = ""
+    """The cluster and name of the topic that `offset` is in."""
 
     @property
     def name(self) -> str:
@@ -53,53 +54,80 @@ class Found:
     """The names of newer ones."""
     last_epoch: int
     other_topic: bool
-    """Whether there is nothing for this topic, but something for another of its name."""
+    """Whether there is nothing for this topic, but something for an earlier one of its name in its cluster."""
 
 
 class CheckpointStore:
     def __init__(self, url: str) -> None:
         try:
             self._files, self._root = fsspec.url_to_fs(url, use_listings_cache=False)
+            # Making a folder in an object store would also make a bucket whose name is mistyped.
+            if (
+                (bucket := self._root.partition("/")[0])
+                and not isinstance(self._files, LocalFileSystem)
+                and not self._files.exists(bucket)
+            ):
+                raise FileNotFoundError(f"there is no bucket {bucket}, or no right to it")
             self._files.makedirs(self._root, exist_ok=True)
         except Exception as error:  # each driver has errors of its own
             raise InputError(f"the state store can't be used: {without_secrets(str(error))}") from None
 
     def folder(self, site: Site, topic: Topic) -> "CheckpointFolder":
         network = f"{self._root.rstrip('/')}/{site.domain}-{quote(site.name, safe='')}"
-        return CheckpointFolder(self._files, network, topic.identity)
+        return CheckpointFolder(self._files, network, topic)
 
 
 class CheckpointFolder:
-    def __init__(self, files: Any, network_path: str, log_name: str) -> None:
-        self._files, self._network_path, self._path = files, network_path, f"{network_path}/{log_name}"
+    def __init__(self, files: Any, network_path: str, topic: Topic) -> None:
+        self._files, self._network_path, self._path = files, network_path, f"{network_path}/{topic.identity}"
+        self._topic = f"{topic.cluster}/{topic.name}"
 
     def load(self, unreadable: Container[str] = ()) -> Found:
-        names = [name for name in self._list(self._path) if _NAME.fullmatch(name)]
+        names = self._checkpoints(self._path)
         last_epoch = int(names[-1].partition("-")[0]) if names else 0
         damaged: list[str] = []
         for name in reversed(names):
-            checkpoint = None if name in unreadable else _unseal(self._files.cat_file(f"{self._path}/{name}"))
+            checkpoint = None if name in unreadable else self._read(f"{self._path}/{name}")
             if checkpoint and checkpoint.name == name:
                 return Found(checkpoint, damaged, last_epoch, False)
             damaged.append(name)
-        others = set(self._list(self._network_path)) - {self._path.rpartition("/")[2]}
-        return Found(None, damaged, last_epoch, not names and bool(others))
+        return Found(None, damaged, last_epoch, not names and self._has_predecessor())
 
     def save(self, checkpoint: Checkpoint) -> None:
-        content = _VERSION.pack(VERSION) + pack(checkpoint)
-        path = f"{self._path}/{checkpoint.name}"
-        draft = f"{path}.{uuid.uuid4().hex}.draft"
         self._files.makedirs(self._path, exist_ok=True)
-        try:
-            self._files.pipe_file(draft, _SEAL.pack(MAGIC, zlib.crc32(content)) + content)
-            self._files.mv(draft, path)
-        except OSError:
-            self._remove(draft)
-            raise
+        content = seal(replace(checkpoint, readings_topic=self._topic), MAGIC, VERSION)
+        self._write(f"{self._path}/{checkpoint.name}", content)
         earlier = [name for name in self._list(self._path) if name < checkpoint.name and _NAME.match(name)]
         kept = [name for name in earlier if _NAME.fullmatch(name)][1 - KEPT :]
         for name in set(earlier) - set(kept):
             self._remove(f"{self._path}/{name}")
+
+    def _has_predecessor(self) -> bool:
+        """Other installations may share the store. Their topics have other names, or are in other clusters."""
+        for folder in (f"{self._network_path}/{name}" for name in self._list(self._network_path)):
+            for newest in self._checkpoints(folder)[-1:]:
+                with suppress(InputError, FileNotFoundError):
+                    if (other := self._read(f"{folder}/{newest}")) and other.readings_topic in (self._topic, ""):
+                        return True
+        return False
+
+    def _read(self, path: str) -> Checkpoint | None:
+        return unseal(self._files.cat_file(path), MAGIC, VERSION, Checkpoint)
+
+    def _write(self, path: str, content: bytes) -> None:
+        draft = f"{path}.{uuid.uuid4().hex}.draft"
+        try:
+            self._files.pipe_file(draft, content)
+            if isinstance(self._files, LocalFileSystem):
+                move_durably(Path(draft), Path(path))
+            else:
+                self._files.mv(draft, path)
+        except OSError:
+            self._remove(draft)
+            raise
+
+    def _checkpoints(self, folder: str) -> list[str]:
+        return [name for name in self._list(folder) if _NAME.fullmatch(name)]
 
     def _list(self, path: str) -> list[str]:
         try:
@@ -110,12 +138,3 @@ class CheckpointFolder:
     def _remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self._files.rm_file(path)
-
-
-def _unseal(stored: bytes) -> Checkpoint | None:
-    seal, content = stored[: _SEAL.size], stored[_SEAL.size :]
-    if len(content) < _VERSION.size or seal != _SEAL.pack(MAGIC, zlib.crc32(content)):
-        return None
-    if _VERSION.unpack_from(content)[0] > VERSION:
-        raise InputError("the checkpoint was written by a later release of Mainsight")
-    return unpack(content[_VERSION.size :], Checkpoint)

@@ -33,7 +33,7 @@ class Resumer:
         for name in found.damaged:
             self._note(Break.CHECKPOINT_DAMAGED, "a checkpoint is damaged; going back to the one before", file=name)
         if found.other_topic:
-            self._note(Break.LOG_CHANGED, "the checkpoints belong to another cluster, or to a topic that was deleted")
+            self._note(Break.LOG_CHANGED, "the checkpoints belong to a topic that was deleted")
         if (checkpoint := found.checkpoint) is None:
             if await self._adopt_orphans() or found.damaged or group_offset > first:
                 self._note(Break.STATE_LOST, "no checkpoint; working the state out again from the oldest reading")
