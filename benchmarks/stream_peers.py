@@ -1,7 +1,10 @@
-"""Consumers that only count: python stream_peers.py (faust | quix) BROKER TOPIC MESSAGES
+"""The peers: python stream_peers.py (faust | quix) BROKER TOPIC MESSAGES [MODEL FRAMES_A_CALL PYTHON_PATH]
 
-Prints the wall and CPU seconds from the first message to the last. Quix Streams pins its own confluent-kafka, so this
-file imports nothing of the project's and can run in another environment.
+They only count, unless they are given a model. Then Quix Streams decodes JSON readings, gathers them into frames and
+calls the detector. It has no checkpoints, and doesn't check times or values.
+
+Prints the wall and CPU seconds from the first message to the last. Quix Streams pins its own confluent-kafka, so it
+runs in another environment, and finds the project on PYTHON_PATH.
 """
 
 import os
@@ -22,6 +25,33 @@ def count(_value):
         os._exit(0)
 
 
+def detecting(folder, frames_a_call, python_path):
+    sys.path += python_path.split(os.pathsep)
+    import numpy as np
+
+    import monitor
+    from monitor.core.clock import from_rfc3339
+    from monitor.core.readings import Readings
+
+    model = monitor.load(folder)
+    detector, names, frames_a_call = model.detector(), model.site.names(), int(frames_a_call)
+    waiting, times, rows = {}, [], []
+
+    def detect(reading):
+        frame = waiting.setdefault(reading["time"], {})
+        frame |= reading["values"]
+        if len(frame) == len(names):
+            del waiting[reading["time"]]
+            times.append(from_rfc3339(reading["time"]))
+            rows.append([frame[name] for name in names])
+            if len(rows) == frames_a_call:
+                detector.update(Readings(np.array(times), np.array(rows, float)))
+                del times[:], rows[:]
+        count(reading)
+
+    return detect
+
+
 if peer == "faust":
     import faust
 
@@ -38,5 +68,6 @@ else:
 
     group = f"{topic}-{os.getpid()}"
     app = Application(broker, consumer_group=group, auto_offset_reset="earliest", loglevel="ERROR")
-    app.dataframe(app.topic(topic, value_deserializer="bytes")).update(count)
+    form, step = ("json", detecting(*sys.argv[5:])) if sys.argv[5:] else ("bytes", count)
+    app.dataframe(app.topic(topic, value_deserializer=form)).update(step)
     app.run()

@@ -1,6 +1,7 @@
-"""How fast a worker catches up, beside consumers that do nothing: python -m benchmarks.stream_throughput"""
+"""How fast a worker catches up, beside Faust and Quix Streams: python -m benchmarks.stream_throughput"""
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -10,12 +11,12 @@ from pathlib import Path
 from benchmarks.stream_cases import RATE, copies, cpu_seconds_of, grid, grid_readings, megabytes_of, workshop
 from monitor.stream.publisher import Publisher
 from tests.stream.rig import REAL, Worker, until
-from tests.stream.traffic import whole_frames
+from tests.stream.traffic import single_values, whole_frames
 
 # One line trips and recloses in this time. Single frames reach as far as the trip.
 SECONDS, TRIP_EVERY = 4000, 1500
 SINGLE_FRAMES = 100_000
-PEER_MESSAGES = {"faust": 20_000, "quix": SINGLE_FRAMES}
+SINGLE_VALUES_FRAMES, FAUST_MESSAGES = 6000, 20_000
 
 
 def catch_up(connection, scratch, paths, fill, frames, workers=1):
@@ -40,34 +41,47 @@ def catch_up(connection, scratch, paths, fill, frames, workers=1):
         return frames / wall, frames / cpu, sum(map(megabytes_of, crew))
 
 
-def empty_peer(python, name, connection, scratch):
+def peer(python, name, connection, scratch, messages, frames, *more):
     script, topic = Path(__file__).with_name("stream_peers.py"), connection.readings_topic("power")
-    line = [python, script, name, connection.broker, topic, str(PEER_MESSAGES[name])]
+    line = [python, script, name, connection.broker, topic, *map(str, (messages, *more))]
     wall, cpu = map(float, subprocess.run(line, cwd=scratch, stdout=subprocess.PIPE, check=True).stdout.split()[-2:])
-    return PEER_MESSAGES[name] / wall, PEER_MESSAGES[name] / cpu
+    return frames / wall, frames / cpu
 
 
 def compare(connect, scratch, model, readings, quix_python):
     (site,), paths = copies(model, 1, scratch)
-    few, single = readings[:SINGLE_FRAMES], connect()
+    few, fewer, sensors = readings[:SINGLE_FRAMES], readings[:SINGLE_VALUES_FRAMES], len(site.sensors)
+    binary, as_frames, as_values = connect(), connect(), connect()
 
-    def as_json(publisher):
-        for part in few.batches(1000):
-            for value in whole_frames(site, part):
-                publisher.send_raw(site, value)
+    def as_json(form, some):
+        def fill(publisher):
+            for part in some.batches(100):
+                for value in form(site, part):
+                    publisher.send_raw(site, value)
 
-    rates = {
-        "batched": catch_up(connect(), scratch, paths, lambda p: p.send(site, readings), len(readings)),
-        "one frame, binary": catch_up(single, scratch, paths, lambda p: p.send(site, few, None, 1), len(few)),
-        "one frame, JSON": catch_up(connect(), scratch, paths, as_json, len(few)),
-        "empty Faust": empty_peer(sys.executable, "faust", single, scratch),
-    }
+        return fill
+
+    def show(name, rate, **peers):
+        ratios = "".join(f"   {rate[1] / other[1]:.2f}x {title.replace('_', ' ')}" for title, other in peers.items())
+        print(f"{name:28} {rate[0]:9,.0f} frames/s {rate[1]:9,.0f} frames/CPU s{ratios}", flush=True)
+        return rate
+
+    one_frame = catch_up(binary, scratch, paths, lambda p: p.send(site, few, None, 1), len(few))
+    empty = {"empty_Faust": show("empty Faust", peer(sys.executable, "faust", binary, scratch, *[FAUST_MESSAGES] * 2))}
     if quix_python:
-        rates["empty Quix Streams"] = empty_peer(quix_python, "quix", single, scratch)
-    peers = [name for name in rates if name.startswith("empty")]
-    for name, (wall, cpu, *_) in rates.items():
-        ratios = ", ".join(f"{cpu / rates[peer][1]:.2f}x {peer}" for peer in peers)
-        print(f"{name:20} {wall:9,.0f} frames/s {cpu:9,.0f} frames/CPU s   by CPU: {ratios}", flush=True)
+        empty["empty_Quix"] = show("empty Quix", peer(quix_python, "quix", binary, scratch, len(few), len(few)))
+    show("batched", catch_up(connect(), scratch, paths, lambda p: p.send(site, readings), len(readings)), **empty)
+    show("one frame, binary", one_frame, **empty)
+    for name, connection, form, some, messages in (
+        ("one frame, JSON", as_frames, whole_frames, few, len(few)),
+        ("one value, JSON", as_values, single_values, fewer, len(fewer) * sensors),
+    ):
+        ours, peers = catch_up(connection, scratch, paths, as_json(form, some), len(some)), {}
+        for title, frames in {"Quix_by_the_frame": 1, "Quix_by_the_second": RATE}.items() if quix_python else ():
+            detector = paths[0], frames, os.pathsep.join(sys.path)
+            rate = peer(quix_python, "quix", connection, scratch, messages, len(some), *detector)
+            peers[title] = show(f"  {title.replace('_', ' ')}", rate)
+        show(name, ours, **peers)
 
 
 def scale(connect, scratch, model, readings):

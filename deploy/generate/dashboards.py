@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
-from deploy.generate.panels import Panel, board, chart, listing, number, tally
+from deploy.generate.panels import Panel, board, chart, listing, number, ranking, tally
 
 CHOSEN = 'network=~"$network"'
 
@@ -24,7 +24,9 @@ def water() -> Dashboard:
             "How badly the readings fit the model, and the odds of a change.", f'{ours}, statistic!~".*flow.*"'
         ),
     ]
-    return _domain_board("water", "2d", "leak|blockage", numbers, charts)
+    leakage = f"3600 * max by (network, district) (mainsight_district_leakage_cubic_meters_per_second{{{ours}}})"
+    charts.append(ranking("District leakage", "Estimated from each district's night flow.", leakage, unit=unit))
+    return _domain_board("water", "2d", "leak|blockage|disturbance", numbers, charts)
 
 
 def power() -> Dashboard:

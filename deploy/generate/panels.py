@@ -88,6 +88,15 @@ def listing(title: str, description: str, series: str, *labels: str) -> table.Pa
     return panel.with_target(query).with_transformation(types.DataTransformerConfig("organize", options=columns))
 
 
+def ranking(title: str, description: str, query: str, *, unit: str) -> table.Panel:
+    """A table of the present values, the largest first."""
+    panel = table.Panel()
+    _label(panel, title, description, CHART_HEIGHT)
+    panel.with_target(_query(f"sort_desc({query})").instant().format(PromQueryFormat.TABLE))
+    options = {"excludeByName": {"Time": True}, "renameByName": {"Value": title}}
+    return panel.unit(unit).with_transformation(types.DataTransformerConfig("organize", options=options))
+
+
 def board(title: str, since: str, networks: str, rows: Sequence[Sequence[Panel]]) -> types.Dashboard:
     """`networks` is a series whose `network` label fills the $network menu. A row's panels share its width."""
     menu = (

@@ -42,6 +42,15 @@ def run(
             help="How long a frame waits for missing sensors, in one network or domain, or in all. Default: 4 steps.",
         ),
     ] = None,
+    topic: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]TOPIC", help="Also read a topic of your own, for one network or domain, or all."),
+    ] = None,
+    time_field: Annotated[str | None, typer.Option(metavar="PATH", help="Where its messages have the time.")] = None,
+    sensor_field: Annotated[str | None, typer.Option(metavar="PATH", help="Where they name the sensor.")] = None,
+    value_field: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Where they have the value, or the values by sensor.")
+    ] = None,
     checkpoint_every: Annotated[
         str, typer.Option(metavar="DURATION", help="About this much work is done again after a crash.")
     ] = "10s",
@@ -53,12 +62,15 @@ def run(
 ) -> None:
     """Monitor networks live: read their readings from Kafka, and write events."""
     from monitor.stream.logs import configure_logs
+    from monitor.stream.wire.shapes import Shape
     from monitor.stream.worker.process import run_worker
     from monitor.stream.worker.settings import WorkerSettings
 
     waits = {name: parse_duration(length) for name, _, length in (text.rpartition("=") for text in wait or ())}
     seconds = parse_seconds(checkpoint_every), parse_seconds(session_timeout)
-    settings = WorkerSettings(state, group, host, port, *seconds, processes, waits)
+    topics = [(name, own) for name, _, own in (text.rpartition("=") for text in topic or ())]
+    shape = Shape(time_field, sensor_field, value_field)
+    settings = WorkerSettings(state, group, host, port, *seconds, processes, waits, topics, shape)
     configure_logs(log_level)
     run_worker([monitor.load(folder) for folder in models], connection, settings)
 

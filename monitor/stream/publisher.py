@@ -7,6 +7,7 @@ from threading import Lock
 from types import TracebackType
 from typing import Any, Self
 
+import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from monitor.core.clock import SECOND, Micros
@@ -21,6 +22,7 @@ from monitor.stream.wire import encode_frames
 from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.events import EVENT_HEADERS, encode_event
 from monitor.stream.wire.messages import REPLY_HEADER, Forwarded, Message
+from monitor.stream.wire.rejections import Rejection
 
 # Long enough to outlast a broker's restart.
 DELIVERY_SECONDS = 120
@@ -104,6 +106,9 @@ class Publisher:
         partition = home_partition(event.source.encode(), topic.partitions)
         self._produce(topic.name, encode_event(event), event.subject, partition=partition, headers=list(EVENT_HEADERS))
 
+    def reject(self, rejection: Rejection) -> None:
+        self._produce(self._topic(self._connection.rejected_topic).name, msgspec.json.encode(rejection), "")
+
     def send_raw(self, site: Site, value: bytes | None, **options: Any) -> None:
         self._produce(self._topic(self._connection.readings_topic(site.domain)).name, value, site.name, **options)
 
@@ -140,7 +145,7 @@ class Publisher:
     def _enqueue(self, topic: str, value: bytes | None, key: str, options: dict[str, Any]) -> None:
         while True:
             try:
-                self._producer.produce(topic, value, key.encode(), **options)
+                self._producer.produce(topic, value, key.encode() or None, **options)
             except BufferError:
                 time.sleep(PACING_SECONDS)
                 self.check()

@@ -152,8 +152,8 @@ class FaultRun:
         return [message for message in messages if message.key == site.name.encode()]
 
     def _start(self):
-        options = "--state", self._state, "--checkpoint-every", 1, "--processes", 1
-        session = {"MAINSIGHT_SESSION_TIMEOUT": SESSION_SECONDS}
+        options = "--state", self._state, "--checkpoint-every", "1s", "--processes", 1
+        session = {"MAINSIGHT_SESSION_TIMEOUT": f"{SESSION_SECONDS}s"}
         worker = Worker(self._connection, self._folder, self._paths, *options, **session)
         self._workers.append(worker)
         self._started.append(worker)

@@ -1,6 +1,7 @@
 import json
 import struct
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import jsonschema
 import msgspec
@@ -17,9 +18,11 @@ from monitor.core.readings import Readings
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.schemas import schemas
 from monitor.stream.wire import Decoder, encode_frames
-from monitor.stream.wire.commands import Reply, encode_command
+from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.events import decode_event, encode_event
 from monitor.stream.wire.shapes import LARGEST_MESSAGE
+from monitor.stream.wire.status import Reply
+from monitor.stream.worker.status import StatusBoard, Vitals
 from tests.stream.rig import ROOT
 from tests.stream.toy import START, Toy
 from tests.stream.traffic import malformed, numbered, reading, whole_frames
@@ -88,11 +91,13 @@ def test_only_sound_events_are_decoded():
 
 def test_the_published_schemas_are_current_and_fit_real_messages():
     outcome = Pipeline(TOY).take(numbered([*whole_frames(TOY.site, TOY.readings(500)), b"\xff"]))
+    vitals = Vitals(TOY.site, "", True, "", 0, 0, 0, *Pipeline(TOY).standing())
     samples = {
         "reading": [reading(START, s0=1.5, s1=None)],
         "command": map(encode_command, COMMANDS),
         "event": map(encode_event, outcome.events),
         "rejection": map(msgspec.json.encode, outcome.rejections),
+        "status": map(msgspec.json.encode, StatusBoard().due([vitals], datetime.now(UTC))),
         "reply": map(msgspec.json.encode, [Reply("1", None), Reply("2", "no")]),
     }
     for name, schema in schemas().items():

@@ -47,8 +47,19 @@ groups:
           summary: No worker runs the detector of {{ $labels.network }}
           runbook: docs/runbooks.md#mainsightnetworkunwatched
 
+      - alert: MainsightNetworkBlind
+        expr: max by (domain, network) (mainsight_network_state{state="blind"}) == 1
+        for: 1m
+        labels: {severity: critical, team: platform}
+        annotations:
+          summary: Messages arrive for {{ $labels.network }}, but its detector gets no frames
+          runbook: docs/runbooks.md#mainsightnetworkblind
+
+      # Where all loggers upload together, the wait for the next upload is no fault.
       - alert: MainsightStaleData
-        expr: network:mainsight_data_age:seconds > network:mainsight_stale_after:seconds
+        expr: |
+          network:mainsight_data_age:seconds > network:mainsight_stale_after:seconds
+            unless network:mainsight_data_age:seconds < max by (domain, network) (mainsight_upload_pause_seconds)
         for: 1m
         labels: {severity: critical, team: platform}
         annotations:

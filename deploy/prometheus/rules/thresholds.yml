@@ -3,7 +3,7 @@ groups:
   - name: mainsight-thresholds
     rules:
       # The age of a network's latest frame. For a network with a pace of its own, add a rule with its `domain`
-      # and `network`, as for loggers that upload once a day.
+      # and `network`, such as one that is read every six hours.
       - record: mainsight:stale_after:seconds
         labels: {domain: water}
         expr: 6 * 3600 # an hourly frame that lacks a sensor is held for four hours

@@ -23,6 +23,8 @@ class Coverage:
     """When the broker got the newest reading."""
     longest_silence: Micros = 0
     """That is normal for this network."""
+    upload_pause: Micros = 0
+    """The longest that is normal between uploads; 0 where some sensors are live."""
     blindness: str = ""
     """While messages keep coming and no frame closes: why."""
     frames_closing: bool = False

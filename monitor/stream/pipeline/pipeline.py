@@ -82,6 +82,7 @@ class Pipeline:
         return Coverage(
             received=watermark.front - watermark.lead if watermark.front else None,
             longest_silence=max(patience(wait), self._pauses.longest_usual()) if watermark.step else HOUR,
+            upload_pause=self._pauses.longest_usual(),
             blindness=starvation.cause if starvation.is_blind(wait, bool(watermark.step)) else "",
             frames_closing=not starvation.last,
         )

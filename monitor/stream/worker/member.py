@@ -23,6 +23,7 @@ from monitor.stream.worker.checkpoints import CheckpointStore
 from monitor.stream.worker.lease import Lease
 from monitor.stream.worker.metrics import Metrics
 from monitor.stream.worker.partition import Partition
+from monitor.stream.worker.relay import Relay
 from monitor.stream.worker.runners import Child, ChildRunner, LocalRunner, Runner
 from monitor.stream.worker.services import Services, in_background
 from monitor.stream.worker.settings import WorkerSettings
@@ -72,17 +73,25 @@ class Member:
         self._partitions: dict[TopicPartition, Partition] = {}
         self._generation, self.fetched_at = -1, time.monotonic()
         self.stopping = False
+        self.relays = [
+            Relay(connection, topic, sites, settings.shape, self.group, self.metrics)
+            for topic, sites in settings.sites_by_topic([model.site for model in models]).items()
+        ]
         for model in models:
             self.metrics.expect(model.site)
 
     async def run(self) -> NoReturn:
         """Work until cancelled, or until something fails that affects all networks."""
+        for relay in self.relays:
+            relay.start(self._leads)
         await self._app.start()
         await self._app.wait_until_stopped()
         raise self._app.failure or RuntimeError("Faust stopped by itself")
 
     async def drain(self) -> None:
         self.stopping = True
+        for relay in self.relays:
+            relay.stop()
         await self._hand_over(DRAIN_SECONDS)
         await self._report()
 
@@ -177,6 +186,10 @@ class Member:
     async def _report(self) -> None:
         if self.lease.valid:
             await self._services.sink.report(self._board.due(list(self.vitals()), datetime.now(UTC), self.stopping))
+
+    def _leads(self) -> bool:
+        """One worker of the group holds the first partition, and does what must be done once."""
+        return self.lease.valid and TopicPartition(min(self._models), 0) in self._partitions
 
     def _status_topic(self) -> Topic | None:
         name = self._cluster.connection.status_topic

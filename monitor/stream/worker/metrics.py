@@ -28,6 +28,7 @@ _GAUGES = {
     "consumer_lag_messages": ("Messages on the network's partition that its detector has yet to pass.",),
     "checkpoint_age_seconds": ("Time since the stored state was last up to date.",),
     "event_time_age_seconds": ("Time since the latest frame was taken.",),
+    "upload_pause_seconds": ("The longest normal pause between uploads; 0 where some sensors are live.",),
     "planned_work": ("1 while planned work is under way.",),
     "open_anomalies": ("Anomalies that are open.", "kind"),
     "unacknowledged_anomalies": ("Open anomalies that no operator has acknowledged.", "kind"),
@@ -68,6 +69,12 @@ class Metrics(Collector):
         self.failures = self._counter("network_failures", "Times that the network's detector had to start again.")
         self.checkpoint_failures = self._counter("checkpoint_failures", "Checkpoints that could not be stored.")
         self.breaks = self._counter("state_breaks", "Times that the newest checkpoint could not be followed.", "cause")
+        self.source_messages = Counter(
+            "mainsight_source_messages",
+            "Messages read from the user's own topics.",
+            ["topic", "fate"],
+            registry=self.registry,
+        )
         self.latency = Histogram(
             "mainsight_processing_latency_seconds",
             "From the broker receiving the oldest message of a step until the step's events are delivered.",
@@ -117,6 +124,7 @@ def _samples(vitals: Vitals) -> Iterator[tuple[str, float, *tuple[str, ...]]]:
         return
     if status.time is not None:
         yield "event_time_age_seconds", time.time() - status.time / SECOND
+    yield "upload_pause_seconds", vitals.coverage.upload_pause / SECOND
     yield "planned_work", status.paused
     for name, statistic in status.statistics.items():
         yield "detector_statistic", statistic, name

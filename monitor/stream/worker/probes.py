@@ -24,4 +24,4 @@ def why_not_ready(member: Member) -> list[str]:
         state, reason = vitals.state(datetime.now(UTC))
         if not vitals.up or state in (State.FAILED, State.BLIND):
             problems.append(f"{vitals.site.name}: {reason}")
-    return problems
+    return problems + [relay.problem for relay in member.relays if relay.problem]

@@ -33,7 +33,7 @@ def run_worker(models: Sequence[Monitored], connection: Connection, settings: Wo
 
     Slow models must be picklable, because they go to a child.
     """
-    settings.check([model.site for model in models])
+    settings.check([model.site for model in models], connection)
     sys.setswitchinterval(SWITCH_SECONDS)
     settle_heap()
     # Detectors set and reset this limit around each step, which in several threads is safe only if it never changes.

@@ -235,3 +235,29 @@ tests:
             exp_annotations:
               summary: The incident rule hospital raises exceptions
               runbook: docs/runbooks.md#mainsightincidentrulefailing
+
+  - name: a network whose messages close no frame is blind
+    interval: 1m
+    input_series:
+      - series: mainsight_network_state{domain="power", network="grid", state="blind"}
+        values: 0 1 1 1 0
+    alert_rule_test:
+      - {alertname: MainsightNetworkBlind, eval_time: 1m}
+      - alertname: MainsightNetworkBlind
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {domain: power, network: grid, severity: critical, team: platform}
+            exp_annotations:
+              summary: Messages arrive for grid, but its detector gets no frames
+              runbook: docs/runbooks.md#mainsightnetworkblind
+      - {alertname: MainsightNetworkBlind, eval_time: 4m}
+
+  - name: data that wait for the daily upload are not stale
+    interval: 1m
+    input_series:
+      - series: mainsight_event_time_age_seconds{domain="water", network="town"}
+        values: 80000x5
+      - series: mainsight_upload_pause_seconds{domain="water", network="town"}
+        values: 129600x5
+    alert_rule_test:
+      - {alertname: MainsightStaleData, eval_time: 4m}

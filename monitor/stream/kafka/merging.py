@@ -1,0 +1,64 @@
+"""The partitions of a topic as one stream, in the order of Kafka's timestamps."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from monitor.stream.kafka.polling import sort_out
+from monitor.stream.wire.messages import Message
+
+MOST_WAITING = 10_000
+# A partition that gives nothing for this long, and is not at its end, has lost its leader.
+PATIENCE_SECONDS = 10
+
+
+class MergedPartitions:
+    """Read as they come, one partition's backlog would be hours ahead of another's, and make that one's late."""
+
+    def __init__(self, consumer: Consumer, partitions: Sequence[TopicPartition]) -> None:
+        self._consumer = consumer
+        self._waiting: dict[tuple[str, int], deque[Message]] = {(tp.topic, tp.partition): deque() for tp in partitions}
+        self._at_end: set[tuple[str, int]] = set()
+        self._paused: set[tuple[str, int]] = set()
+        self._moved_at = time.monotonic()
+        consumer.assign(list(partitions))
+
+    def poll(self) -> list[Message]:
+        first = self._consumer.poll(0.1)
+        messages, notices = sort_out([] if first is None else [first, *self._consumer.consume(MOST_WAITING, 0)])
+        last = {}
+        for message in messages:
+            self._waiting[message.topic, message.partition].append(message)
+            last[message.topic, message.partition] = message.offset
+        self._at_end -= last.keys()
+        for notice in notices:
+            tp = notice.topic(), notice.partition()
+            if notice.error().code() == KafkaError._PARTITION_EOF and notice.offset() > last.get(tp, -1):
+                self._at_end.add(tp)
+        merged = self._merge()
+        self._throttle()
+        return merged
+
+    def _merge(self) -> list[Message]:
+        now, merged = time.monotonic(), []
+        queues = [queue for tp, queue in self._waiting.items() if queue or tp not in self._at_end]
+        if now - self._moved_at > PATIENCE_SECONDS:
+            self._at_end |= {tp for tp, queue in self._waiting.items() if not queue}
+        while queues and all(queues):
+            earliest = min(queues, key=lambda queue: queue[0].timestamp)
+            merged.append(message := earliest.popleft())
+            if not earliest and (message.topic, message.partition) in self._at_end:
+                queues = [queue for queue in queues if queue]
+        if merged or not any(queues):
+            self._moved_at = now
+        return merged
+
+    def _throttle(self) -> None:
+        full = {tp for tp, queue in self._waiting.items() if len(queue) > MOST_WAITING}
+        if pausing := full - self._paused:
+            self._consumer.pause([TopicPartition(*tp) for tp in pausing])
+        if resuming := {tp for tp in self._paused if len(self._waiting[tp]) < MOST_WAITING // 2}:
+            self._consumer.resume([TopicPartition(*tp) for tp in resuming])
+        self._paused = (self._paused | full) - resuming
