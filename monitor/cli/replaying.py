@@ -1,8 +1,7 @@
 """The `replay` command."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -91,15 +90,10 @@ def replay(
     if report is None:
         print_events(events(loaded))
     else:
-        from monitor.web.report import write_report
-        from monitor.web.tape import Tape
-        from monitor.web.truth import read_truth
+        from monitor.web.report import reporting
 
-        assets, kept = loaded.assets(), list["Event"]()
-        faults = read_truth(truth, assets, loaded.site.timezone) if truth else None
-        with closing(Tape(loaded)) as tape:
-            print_events(_keeping(events(tape), kept))
-            write_report(report, tape, assets, kept, faults)
+        with reporting(loaded, report, truth) as tape:
+            print_events(tape.keep(events(tape)))
     for run in runs:
         for remark in run.remarks:
             typer.echo("\n".join(map(printable, f"note: {remark}".split("\n"))), err=True)
@@ -109,9 +103,3 @@ def replay(
     if rejected:
         counts = ", ".join(f"{count} {reason}" for reason, count in rejected.most_common())
         typer.echo(f"Messages that were not used in full: {counts}", err=True)
-
-
-def _keeping(events: Iterable["Event"], kept: list["Event"]) -> Iterator["Event"]:
-    for event in events:
-        kept.append(event)
-        yield event

@@ -61,7 +61,7 @@ def test_replay_prints_a_table_on_a_terminal(folder):
 
 def test_a_report_and_an_export(folder):
     replayed = mainsight("replay", "grid", "live.csv", "--report", "r.html", "--truth", "live.truth.json", cwd=folder)
-    assert '"outcome":"detection"' in (folder / "r.html").read_text()
+    assert '<tr data-result="detection">' in (folder / "r.html").read_text()
     (folder / "events.jsonl").write_text(replayed.stdout)
     mainsight("export", "--events", "events.jsonl", "--out", "events.csv", cwd=folder)
     rows = list(csv.DictReader((folder / "events.csv").read_text().splitlines()))

@@ -29,7 +29,7 @@ def test_the_demo_finds_what_it_injects_serves_its_page_and_stops_on_ctrl_c(tmp_
             page = re.search(r"http://\S+/", log)[0]
             get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
             assert b"mainsight_" in get(page + "metrics").read()
-            assert {"/water/town", "/power/grid"} <= {e["source"] for e in json.load(get(page + "api/state"))["events"]}
+            assert json.load(get(page + "api/state"))["monitored"] == {"town": True, "grid": True}
             children = demo.children(recursive=True)
         finally:
             os.killpg(demo.pid, signal.SIGINT)  # a terminal sends Ctrl-C to the whole group

@@ -1,7 +1,11 @@
+from contextlib import ExitStack
+
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -11,13 +15,23 @@ def browser(program):
 
 
 @pytest.fixture
-def page(browser):
-    """A page that notes its requests, and fails the test on a script error or a dialog."""
-    page = browser.new_page(viewport={"width": 1400, "height": 900})
-    faults, page.requests_made = [], []
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("request", lambda request: page.requests_made.append(request.url))
-    yield page
-    page.close()
+def new_page(browser):
+    """Opens pages that note their requests, and fail the test on a script error or a dialog."""
+    faults = []
+    with ExitStack() as pages:
+
+        def open_page(**options):
+            page = pages.enter_context(browser.new_page(**({"viewport": {"width": 1280, "height": 800}} | options)))
+            page.requests_made = []
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on("dialog", lambda dialog: faults.append(dialog))
+            page.on("request", lambda request: page.requests_made.append(request.url))
+            return page
+
+        yield open_page
     assert faults == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()

@@ -1,64 +1,122 @@
-from contextlib import closing
-from dataclasses import replace
-from types import SimpleNamespace
+"""The report of a replay, in a browser."""
 
+import re
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from monitor import InputError
 from monitor.core.assets import Link
-from monitor.core.clock import HOUR
-from monitor.web.report import write_report
-from monitor.web.tape import Tape
-from monitor.web.truth import KnownFault, judge, read_truth
-from tests.core.test_detector import SITE, LowPressure, hourly
-from tests.incidents.town import TOWN, Story
-from tests.web.canvas import red_ink
-from tests.web.test_console import MARKUP
+from monitor.core.clock import HOUR, MINUTE
+from monitor.core.commands import PlannedWork
+from monitor.core.district_figures import DistrictFigures
+from monitor.core.events import CallOut
+from monitor.core.readings import Readings
+from monitor.web.report import reporting
+from tests.core.test_detector import LowPressure, hourly
+from tests.incidents.town import TOWN
+from tests.web.rig import MARKUP, PHONE, Model, cleared, districts, raised, red_ink, updated
 
 pytestmark = pytest.mark.xdist_group("browser")
 
+PIPES = Link("p1", "pipe", "j1", "j2", 100), Link(MARKUP, "pipe", "j3", "j4", 100)
+MODEL = Model(layout=replace(TOWN, links=TOWN.links + PIPES))
 
-def test_the_report_is_one_file_with_map_evidence_and_verdicts(page, tmp_path):
-    assets = replace(TOWN, links=(Link("p1", "pipe", "j1", "j2", 100), Link(MARKUP, "pipe", "j3", "j4", 100)))
-    truth = [KnownFault("leak", "p1", 298 * HOUR, None), KnownFault("leak", MARKUP, 10 * HOUR, 20 * HOUR)]
-    with closing(Tape(SimpleNamespace(site=SITE, fingerprint="", slow=False, detector=LowPressure))) as tape:
-        events = tape.detector().update(hourly(low=slice(300, 340)))
-        write_report(tmp_path / "report.html", tape, assets, events, truth)
-    page.goto((tmp_path / "report.html").as_uri())
 
-    expect(page.locator("#summary")).to_have_text("480 frames, 1 anomalies")
-    assert red_ink(page) > 100
-    expect(page.locator("figcaption").first).to_have_text("a, less the usual pattern (cm)")
-    expect(page.locator("#evidence tr").last).to_contain_text("cleared by repair")
-    expect(page.locator("#truth h2")).to_contain_text("detections 1, misses 1, false alarms 0, median delay 2 h")
+def report(tmp_path, readings, more_events=(), commands=(), model=MODEL, truth=None):
+    with reporting(model, tmp_path / "report.html", truth) as tape:
+        detector = tape.detector()
+        for command in commands:
+            detector.obey(command)
+        list(tape.keep([*detector.update(readings), *more_events]))
+    return (tmp_path / "report.html").as_uri()
+
+
+def test_the_report_is_one_file_with_evidence_and_a_score(page, tmp_path):
+    quoted = MARKUP.replace('"', '""')
+    (log := tmp_path / "log.csv").write_text(f'pipe,start\np1,1970-01-13 10:00\n"{quoted}",1970-01-02 01:00\n')
+    page.goto(url := report(tmp_path, hourly(low=slice(300, 340)), truth=log))
+    expect(page.locator("#summary h2")).to_have_text("1 anomaly, 0 still open at the end")
+    expect(page.locator("#coverage h2")).to_have_text("Covered: 100 % of the time, by 4 of 4 sensors")
+    expect(page.locator(".plot figcaption").first).to_contain_text(re.compile(r"a: pressure \(cm\) 2,\d+ cm below"))
+    expect(page.locator(".milestones strong")).to_have_text(["raised", "repaired"])
+    expect(page.locator("#truth h2")).to_contain_text("1 detection, 1 miss, 0 false alarms, median delay 2 h")
+    expect(page.locator("#truth .rule")).to_contain_text("from 14 d before the logged start to 90 d after it")
     expect(page.locator("#truth")).to_contain_text(MARKUP)
-    assert page.requests_made == [(tmp_path / "report.html").as_uri()]
+    assert red_ink(page) == 0
+    assert page.requests_made == [url]
 
 
-def test_a_leak_is_found_within_300_metres_of_pipe_and_only_once():
-    story = Story()
-    early, near, again, far = (story.begin("town", "leak", {pipe: 1.0}) for pipe in ("x", "z", "x", "w"))
-    unlocated = story.begin("town", "leak", {"w": 1.0}, located=False)
-    faults = [KnownFault("leak", "x", 3 * HOUR, None), KnownFault("leak", "w", 9 * HOUR, None)]
-    verdicts = judge([early, near, again, far, unlocated], faults, TOWN)
-    assert [(verdict.fault, verdict.event, verdict.metres) for verdict in verdicts] == [
-        (faults[0], near, 100),
-        (faults[1], None, None),
-        *((None, event, None) for event in (early, again, far, unlocated)),
-    ]
-
-
-def test_a_table_of_known_faults(tmp_path):
-    (tmp_path / "truth.csv").write_text(
-        "Kind;Element;Start;End\nLeak;X;01.01.1970 03:00;\nstuck;logger;01.01.1970 04:00;01.01.1970 06:00\n"
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory):
+    faults = [raised("sensor_fault", {"b": 1}, 9 * HOUR + n * MINUTE) for n in range(120)]
+    leaks = [raised("leak", {"xyzw"[n % 4]: 1}, (100 + n) * HOUR, flow_m3h=n + 1) for n in range(17)]
+    outcomes = (
+        CallOut("nothing", ("x",), 0.9, False),
+        CallOut("found", ("y",), 0.8, True),
+        CallOut("found", (), 0.6, True),
     )
-    assert read_truth(tmp_path / "truth.csv", TOWN, "Etc/GMT-1") == [
-        KnownFault("leak", "x", 2 * HOUR, None),
-        KnownFault("sensor_fault", "logger", 3 * HOUR, 5 * HOUR),
-    ]
-    (tmp_path / "truth.csv").write_text(
-        "kind,element,start,end\nflood,x,2025-01-01,\nleak,j1,2025-01-01,\nleak,x,2025-02-01,2025-01-01\n"
-    )
-    with pytest.raises(InputError, match=r"(?s)'flood'.*no link 'j1'.*ends before"):
-        read_truth(tmp_path / "truth.csv", TOWN, "UTC")
+    events = [*faults, *leaks, *map(cleared, leaks[-4:]), updated(leaks[0], outcomes=outcomes)]
+    outage = raised("outage", {"P1": 1}, 400 * HOUR, source="/water/town")
+    return report(tmp_path_factory.mktemp("busy"), hourly(), [*events, outage])
+
+
+def test_without_scripts_it_opens_with_a_summary_and_the_gravest_anomaly(new_page, busy):
+    page = new_page(java_script_enabled=False, **PHONE)
+    page.goto(busy)
+    rows = ["kind open repaired", "outage 1 –", "leak 13 4", "sensor fault 120 –"]
+    expect(page.locator("#summary tr")).to_have_text(rows, use_inner_text=True)
+    expect(page.locator("#summary")).to_be_in_viewport(ratio=1)
+    expect(page.locator("article h2").first).to_contain_text("Outage")
+    expect(page.locator("article").first.locator(".plot")).to_have_count(3)
+    rates = ["50 to 80 % 1 1 60 % 100 %", "80 % or more 2 1 85 % 50 %", "all 3 2 77 % 67 %"]
+    expect(page.locator("#hit-rate tbody tr")).to_have_text(rates, use_inner_text=True)
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+
+
+def test_it_sorts_filters_and_prints_whole(page, busy):
+    page.goto(busy)
+    page.get_by_label("Kind").select_option("leak")
+    for _ in range(2):
+        page.get_by_role("button", name="size").click()
+    expect(page.locator("#list tbody tr:visible").first).to_contain_text(re.compile(r"repaired.*17\sm³/h", re.S))
+    assert red_ink(page) > 100
+    page.get_by_label("State").select_option("repaired")
+    expect(page.locator("article:visible")).to_have_count(4)
+    assert red_ink(page) == 0
+    page.get_by_label("Element").fill("W")
+    expect(page.locator("#filters output")).to_have_text("1 of 138 shown")
+
+    page.reload()
+    page.emulate_media(media="print")
+    expect(page.locator("article:visible")).to_have_count(138)
+    assert page.locator(".scrolls").evaluate_all("all => all.every(each => each.scrollHeight <= each.clientHeight + 1)")
+
+
+def test_it_says_what_was_not_covered(page, tmp_path):
+    readings = hourly(401)
+    readings.values[101:200], readings.values[:, 3], readings.values[:100, 2] = np.nan, np.nan, -9999
+    page.goto(report(tmp_path, readings, commands=[PlannedWork(180 * HOUR, 220 * HOUR)]))
+    coverage = page.locator("#coverage")
+    expect(coverage.locator("h2")).to_have_text("Covered: 70 % of the time, by 3 of 4 sensors")
+    gaps = ["1970-01-05 04:00 UTC, for 4.2 d: no readings", "1970-01-08 12:00 UTC, for 40 h: planned work"]
+    expect(coverage.locator("li")).to_have_text(gaps)
+    expect(coverage).to_contain_text("No values from d. Values in only part of the frames: c 67 %")
+
+
+def test_readings_with_no_values_are_refused(tmp_path):
+    with pytest.raises(InputError, match="no value for any sensor"):
+        report(tmp_path, Readings(hourly().times, np.full((480, 4), np.nan)))
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_districts_have_a_table_in_place_of_a_map(page, tmp_path, monkeypatch):
+    rows = [DistrictFigures(name, "1970-01-19", flow, *[None] * 6) for name, flow in (("North", 30.0), ("South", 4.0))]
+    monkeypatch.setattr(LowPressure, "_districts", lambda _: rows)
+    page.goto(report(tmp_path, hourly(), [raised("leak", {"South": 0.9}, 300 * HOUR)], model=districts().model))
+    expect(page.locator("article h2")).to_contain_text("Leak in district South")
+    page.get_by_role("button", name="night flow").click()
+    expect(page.locator("#districts tbody th")).to_have_text(["South", "North"])
+    expect(page.locator("canvas")).to_have_count(0)

@@ -28,11 +28,14 @@ from monitor.incidents.agent import run_agent
 from monitor.incidents.inputs import build_correlator
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.embedded import embedded_broker
-from monitor.stream.kafka.reader import read_events
 from monitor.stream.publisher import Publisher
-from monitor.web.board import Board
-from monitor.web.drawing import drawing
-from monitor.web.server import console_app
+from monitor.stream.tools.control import send_command
+from monitor.web.console.board import Board
+from monitor.web.console.commands import Commands
+from monitor.web.console.following import following
+from monitor.web.console.readings import ReadingPlots
+from monitor.web.console.server import console_app
+from monitor.web.view.network import NetworkView
 from simulators.demo_city import GRID, TOWN
 from simulators.output import describe
 from simulators.simulation import Simulation
@@ -48,8 +51,9 @@ def run_demo(seconds: float, port: int) -> None:
         folder = Path(parts.enter_context(tempfile.TemporaryDirectory(prefix="mainsight-demo-")))
         models = prepare_city(folder)
         connection = parts.enter_context(embedded_broker())
-        board, worker_port = Board(), _free_port()
-        app = console_app(board, [drawing(model.site, model.assets()) for model in models], local_only=True)
+        board, worker_port = Board(map(NetworkView.of, models)), _free_port()
+        commands = Commands(partial(send_command, connection), from_own_address=True)
+        app = console_app(board, ReadingPlots(connection).of, local_only=True, commands=commands)
         app.router.add_get("/metrics", partial(_relay_metrics, worker_port))
         page = f"http://{HOST}:{parts.enter_context(serving(app, HOST, port))}/"
         typer.echo(f"Starting a worker on the embedded broker at {connection.broker}")
@@ -58,11 +62,11 @@ def run_demo(seconds: float, port: int) -> None:
         typer.echo(f"The grid runs in real time, and the town at {TOWN.speed / 3600:g} hours a second.\n")
 
         stop, now = Signal(), parse_time("now")
+        parts.enter_context(following(board, connection, lambda event: typer.echo(event_line(event))))
         publisher = parts.enter_context(Publisher(connection))
         networks = {model.name: model.assets() for model in models}
         correlator = build_correlator(networks, folder / "dependencies.csv", folder / "valves.csv", [])
         tasks: list[Callable[[], object]] = [
-            partial(_show_events, connection, board, stop),
             partial(run_agent, correlator, connection, stop),
             partial(_watch_worker, worker, stop),
         ]
@@ -90,12 +94,6 @@ def _narrated(simulation: Simulation) -> Iterator[Readings]:
             readings = readings[split:]
             typer.secho(f"{clock_face(moment)}  {verb:<20}  {site.name}: {words}", bold=True)
         yield readings
-
-
-def _show_events(connection: Connection, board: Board, stop: Signal) -> None:
-    for event in read_events(connection, follow=True, stop=stop):
-        board.take(event)
-        typer.echo(event_line(event))
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Events and anomalies as files for a spreadsheet or a GIS."""

@@ -1,0 +1,159 @@
+"""How the anomalies of a replay compare with known faults."""
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from statistics import median
+from typing import NamedTuple
+
+import networkx as nx
+
+from monitor.core.clock import DAY, HOUR, MINUTE, Micros
+from monitor.core.events import Event, Kind, Stage
+from monitor.web.report.truth import KnownFault, Truth
+from monitor.web.view.anomaly import AnomalyView
+from monitor.web.view.network import Element, NetworkView
+
+# BattLeDIM's rule: a crew that is sent this close along the pipes finds the leak.
+SEARCH_RADIUS_M = 300.0
+
+
+class Tolerance(NamedTuple):
+    early: Micros
+    """How long before a fault's logged start an event may come, since logs are written after the fact."""
+    late: Micros
+    """How long after its start an event is still credited."""
+
+
+# A leak is often logged on the day of its repair, and may take a season to grow. A relay's log is seconds off.
+_WATER, _GRID = Tolerance(14 * DAY, 90 * DAY), Tolerance(5 * MINUTE, HOUR)
+
+
+class Result(StrEnum):
+    DETECTION = "detection"
+    MISS = "miss"
+    FALSE_ALARM = "false alarm"
+    OUTSIDE = "outside the period"
+    UNKNOWN_ELEMENT = "not in the model"
+
+
+@dataclass(frozen=True)
+class Match:
+    result: Result
+    fault: KnownFault | None = None
+    anomaly: AnomalyView | None = None
+    """As it stood when it named the fault, or else when it was last heard of."""
+    metres: float = 0.0
+
+    @property
+    def delay(self) -> Micros | None:
+        return self.anomaly.event.time - self.fault.start if self.fault and self.anomaly else None
+
+
+@dataclass(frozen=True)
+class Score:
+    matches: list[Match]
+    tolerance: Tolerance
+    unjudged: int
+    """The anomalies of kinds that the truth says nothing about."""
+
+    @property
+    def counted(self) -> list[Match]:
+        return [match for match in self.matches if match.result not in (Result.OUTSIDE, Result.UNKNOWN_ELEMENT)]
+
+    @property
+    def counts(self) -> Counter[Result]:
+        return Counter(match.result for match in self.matches)
+
+    @property
+    def median_delay(self) -> Micros | None:
+        delays = [match.delay for match in self.matches if match.delay is not None]
+        return round(median(delays)) if delays else None
+
+
+def score(events: Sequence[Event], truth: Truth, network: NetworkView, period: tuple[Micros, Micros]) -> Score:
+    """Pair faults and anomalies one to one, those closest in time first."""
+    tolerance = _GRID if network.is_grid else _WATER
+    tolerance = tolerance._replace(early=0) if truth.exact else tolerance
+    paired: dict[int, Match] = {}
+    credited: set[str] = set()
+    pairs = _possible_pairs(events, truth.faults, network, tolerance)
+    for number, subject, match in sorted(pairs, key=lambda pair: (abs(pair[2].delay or 0), pair[2].metres)):
+        if number not in paired and subject not in credited:
+            paired[number] = match
+            credited.add(subject)
+    matches = [
+        paired.get(number) or Match(_unpaired(fault, period, tolerance), fault)
+        for number, fault in enumerate(truth.faults)
+    ]
+    kinds = set(Kind) if truth.exact else {fault.kind for fault in truth.faults}
+    others = {event.subject: event for event in events if event.subject not in credited}.values()
+    false = [Match(Result.FALSE_ALARM, None, AnomalyView(e, None, network)) for e in others if e.finding.kind in kinds]
+    ordered = sorted(matches + false, key=lambda match: list(Result).index(match.result))
+    return Score(ordered, tolerance, len(others) - len(false))
+
+
+def _possible_pairs(
+    events: Sequence[Event], faults: Sequence[KnownFault], network: NetworkView, tolerance: Tolerance
+) -> Iterator[tuple[int, str, Match]]:
+    """Yield each fault's number with each anomaly that could be about it, and the first event that says so."""
+    ruler, by_kind = _Ruler(network), defaultdict[Kind, list[AnomalyView]](list)
+    for event in sorted(events, key=lambda event: event.time):
+        # The place of a disturbance is a courtesy, and nobody is sent there.
+        if event.stage != Stage.CLEARED and (event.finding.located or event.finding.kind == Kind.DISTURBANCE):
+            by_kind[event.finding.kind].append(AnomalyView(event, None, network))
+    for number, fault in enumerate(faults):
+        seen: set[str] = set()
+        for anomaly in _in_time(by_kind[fault.kind], fault, tolerance):
+            if anomaly.subject not in seen and (metres := ruler.between(anomaly, fault)) <= SEARCH_RADIUS_M:
+                seen.add(anomaly.subject)
+                yield number, anomaly.subject, Match(Result.DETECTION, fault, anomaly, metres)
+
+
+def _in_time(anomalies: list[AnomalyView], fault: KnownFault, tolerance: Tolerance) -> list[AnomalyView]:
+    limits = fault.start - tolerance.early, fault.start + DAY * fault.whole_day + tolerance.late + 1
+    first, last = (bisect_left(anomalies, limit, key=lambda anomaly: anomaly.event.time) for limit in limits)
+    # A short fault may be reported only once it is over, so it is the onset that must come before the end.
+    return [anomaly for anomaly in anomalies[first:last] if fault.end is None or anomaly.finding.onset <= fault.end]
+
+
+def _unpaired(fault: KnownFault, period: tuple[Micros, Micros], tolerance: Tolerance) -> Result:
+    first, last = period
+    credited_until = fault.start + DAY * fault.whole_day + tolerance.late
+    if fault.start > last or min(credited_until, math.inf if fault.end is None else fault.end) < first:
+        return Result.OUTSIDE
+    return Result.MISS if fault.element.kind or fault.kind == Kind.DISTURBANCE else Result.UNKNOWN_ELEMENT
+
+
+class _Ruler:
+    """Measures from an anomaly's first candidate to a fault."""
+
+    def __init__(self, network: NetworkView) -> None:
+        self._links = {link.id: link for link in network.assets.links}
+        graph = nx.MultiGraph()
+        graph.add_nodes_from(network.assets.ids("node"))
+        graph.add_weighted_edges_from((link.start, link.end, link.length) for link in network.assets.links)
+        self._reach = cache(lambda ends: nx.multi_source_dijkstra_path_length(graph, ends, cutoff=SEARCH_RADIUS_M))
+
+    def between(self, anomaly: AnomalyView, fault: KnownFault) -> float:
+        """Give the metres of pipe from middle to middle, 0 for the same place, and infinity for another."""
+        named = anomaly.suspects[0].element if anomaly.suspects else None
+        if named == fault.element or fault.kind == Kind.DISTURBANCE:
+            return 0.0
+        if named is None or named.role != "link" or not (named.kind and fault.element.kind):
+            return math.inf
+        (ours, our_length), (theirs, their_length) = self._ends(named), self._ends(fault.element)
+        if fault.kind == Kind.OUTAGE:  # parallel circuits look the same to the PMUs
+            return 0.0 if ours == theirs else math.inf
+        nearest: float = min(self._reach(theirs).get(end, math.inf) for end in ours)
+        return nearest + (our_length + their_length) / 2
+
+    def _ends(self, element: Element) -> tuple[frozenset[str], float]:
+        if element.role == "node":
+            return frozenset([element.id]), 0.0
+        link = self._links[element.id]
+        return frozenset([link.start, link.end]), link.length

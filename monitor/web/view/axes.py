@@ -1,0 +1,88 @@
+"""Scales and ticks. Positions are in percent of a plot's width or height, so that it fits any screen."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from monitor.core.arrays import Floats, Ints
+from monitor.core.clock import DAY, HOUR, MINUTE, SECOND, Micros
+
+ROUND_SPANS = (
+    *(count * SECOND // 10 for count in (1, 2, 5, 10, 20, 50, 100, 300)),
+    *(count * MINUTE for count in (1, 2, 5, 15, 30)),
+    *(count * HOUR for count in (1, 2, 3, 6, 12)),
+    *(count * DAY for count in (1, 2, 4, 7, 14, 28, 56, 91, 182, 364)),
+)
+# As many labels as fit across a phone.
+MOST_TIME_TICKS = 5
+
+
+class Tick(NamedTuple):
+    at: float
+    label: str
+
+
+def round_span(least: float) -> Micros:
+    return next((span for span in ROUND_SPANS if span >= least), math.ceil(least / DAY) * DAY)
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    first: Micros
+    last: Micros
+    zone: ZoneInfo
+
+    def at(self, time: Micros) -> float:
+        return round(float(np.clip(self.place(np.array(time)), 0, 100)), 2)
+
+    def place(self, times: Ints) -> Floats:
+        return 100 * (times - self.first) / max(1, self.last - self.first)
+
+    def ticks(self) -> list[Tick]:
+        """Mark round times of the local clock."""
+        step = round_span((self.last - self.first) / MOST_TIME_TICKS)
+        first, last = (
+            pd.to_datetime([self.first, self.last], unit="us", utc=True).tz_convert(self.zone).tz_localize(None)
+        )
+        start = first.ceil(pd.Timedelta(microseconds=min(step, DAY)))
+        walls = pd.date_range(start, last, freq=pd.Timedelta(microseconds=step), unit="us")
+        moments = walls.tz_localize(self.zone, ambiguous="NaT", nonexistent="NaT").dropna()
+        return [Tick(self.at(moment.value // 1000), self._label(moment, step)) for moment in moments]
+
+    def _label(self, moment: pd.Timestamp, step: Micros) -> str:
+        if step < MINUTE:
+            return f"{moment:%H:%M:%S}" + f".{moment.microsecond // 100_000}" * (step < SECOND)
+        if self.last - self.first > 300 * DAY:
+            return f"{moment:%Y-%m-%d}"
+        return f"{moment:%H:%M}" if moment.hour or moment.minute else f"{moment.day} {moment:%b}"
+
+
+@dataclass(frozen=True)
+class ValueAxis:
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Floats) -> Self:
+        low, high = float(np.nanmin(values)), float(np.nanmax(values))
+        room = 0.08 * (high - low) or 0.01 * abs(high) or 1.0
+        return cls(low - room, high + room)
+
+    def place(self, values: Floats) -> Floats:
+        return 100 * (self.high - values) / (self.high - self.low)
+
+    def ticks(self, most: int) -> list[Tick]:
+        """Mark multiples of 1, 2 or 5 times a power of ten."""
+        least = (self.high - self.low) / most
+        power = math.floor(math.log10(least))
+        step = next(size for count in (1, 2, 5, 10) if (size := count * 10.0**power) >= least)
+        values = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1, dtype=np.float64) * step
+        decimals = max(0, -math.floor(math.log10(step)))
+        return [
+            Tick(round(at, 1), f"{value:,.{decimals}f}")
+            for at, value in zip(self.place(values).tolist(), values.tolist(), strict=True)
+        ]

@@ -1,0 +1,105 @@
+"""Measured against expected, and the words and axes around them."""
+
+from dataclasses import replace
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
+from monitor.core.readings import Readings
+from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.web.view.anomaly import AnomalyView
+from monitor.web.view.axes import TimeAxis, ValueAxis
+from monitor.web.view.detail import plot_readings
+from monitor.web.view.expectation import compare, window_of
+from monitor.web.view.network import NetworkView
+from monitor.web.view.words import duration, figure, percent
+from tests.incidents.town import GRID
+from tests.web.rig import NOON, Model, districts, raised, town
+
+LEAK = raised("leak", {"unmapped": 1}, NOON + HOUR)
+TIMES = NOON + 15 * MINUTE * np.arange(-7 * 96, 2 * 96)
+
+
+def daily_cycle(times):
+    return np.outer(np.sin(2 * np.pi * times / DAY), [3, 2, 4, 1]) + 40
+
+
+def pressures(drops):
+    noise = np.random.default_rng(0).normal(0, 0.02, (len(TIMES), 4))
+    return Readings(TIMES, daily_cycle(TIMES) + noise - np.outer(TIMES >= NOON, drops))
+
+
+def compared(readings, network, event=LEAK):
+    return compare(readings, AnomalyView.of([event], network), window_of([event], network))
+
+
+def test_pressures_that_all_fall_are_all_shown_as_falling():
+    comparisons = compared(pressures([0.85, 2.0, 0.1, 1.5]), town())
+    assert [c.sensor.name for c in comparisons] == ["b", "d", "a"]
+    assert [c.shift for c in comparisons] == pytest.approx([-2.0, -1.5, -0.85], abs=0.02)
+
+
+def test_the_models_prediction_is_used_where_it_has_one_less_each_sensors_zero():
+    def prediction(readings):
+        return daily_cycle(readings.times) + np.array([7, np.nan, 7, 7])
+
+    comparisons = compared(pressures([0.5, 1, 0, 0]), NetworkView.of(Model(prediction=prediction)))[:2]
+    assert {c.sensor.name: (c.basis, round(c.shift, 1)) for c in comparisons} == {
+        "a": ("the model", -0.5),
+        "b": ("the same hours of earlier days", -1.0),
+    }
+
+
+def test_a_sensor_fault_shows_its_sensor_and_a_district_its_own_meters():
+    readings = pressures([5, 0, 0, 5])
+    assert [c.sensor.name for c in compared(readings, town(), raised("sensor_fault", {"c": 1}, NOON + HOUR))] == ["c"]
+    assert {c.sensor.name for c in compared(readings, districts(), raised("leak", {"South": 1}, NOON + HOUR))} == {
+        "b",
+        "c",
+    }
+
+
+def test_an_angles_step_shows_through_drift_wrapping_and_lost_frames():
+    sensors = tuple(Sensor(f"pmu{n}", SensorKind.ANGLE, "a", "deg", np.pi / 180) for n in range(5))
+    network = NetworkView.of(Model(Site("power", "grid", "UTC", "", sensors), GRID))
+    times = NOON + SECOND * np.arange(-300, 90) // 30
+    angles = (
+        np.linspace(0, 900, len(times))[:, None] + [0, 170, -20, 40, 95] + np.outer(times >= NOON, [0, -2, 0, 0, 0])
+    )
+    angles[295:305, 1] = np.nan
+    event = raised("outage", {"a-b": 1}, NOON)
+    event = replace(event, finding=replace(event.finding, onset=NOON))
+    first, *others = compared(Readings(times, (angles + 180) % 360 - 180), network, event)
+    assert (first.sensor.name, first.shift) == ("pmu1", pytest.approx(-2))
+    assert [other.shift for other in others] == pytest.approx([0, 0], abs=1e-6)
+
+
+def test_a_gap_breaks_the_line_and_takes_its_share_of_the_axis():
+    readings = pressures([1, 0, 0, 0])
+    plot = plot_readings([LEAK], town(), readings[(TIMES < NOON) | (TIMES >= NOON + DAY)])[0]
+    _, before, after = plot.panels[0].lines["measured"].split("M")
+    assert (int(before.split("L")[-1].split()[0]), int(after.split()[0])) == pytest.approx((500, 750), abs=5)
+
+
+def test_with_no_earlier_readings_nothing_is_said_to_be_expected():
+    plot = plot_readings([LEAK], town(), pressures([1, 0, 0, 0])[TIMES >= NOON])[0]
+    assert (list(plot.panels[0].lines), plot.finding) == (["measured"], "Too few earlier readings to compare with.")
+
+
+@given(st.integers(0, 4000 * DAY), st.floats(0, 15), st.lists(st.floats(-1e9, 1e9, width=32), min_size=1))
+def test_any_axis_has_a_few_ticks_in_order(start, digits, values):
+    times = TimeAxis(NOON + start, NOON + start + int(10**digits), ZoneInfo("Europe/Rome")).ticks()
+    for ticks in (times, ValueAxis.around(np.array(values)).ticks(4)[::-1]):
+        places = [tick.at for tick in ticks]
+        assert places == sorted(set(places))
+        assert len(places) <= 6
+        assert all(0 <= place <= 100 for place in places)
+
+
+def test_words():
+    said = [percent(0.9999), percent(1), percent(0.001), figure(82_512), figure(0.01234), duration(90 * MINUTE)]
+    assert [text.replace("\xa0", " ") for text in said] == [">99 %", "100 %", "<1 %", "82,500", "0.0123", "90 min"]
