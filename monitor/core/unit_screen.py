@@ -50,7 +50,7 @@ class UnitFaults:
     """All that the screen remembers."""
 
     levels: list[float] = field(default_factory=list)
-    """Each pressure's last plausible value, in the right unit; NaN before the first."""
+    """Each pressure's last possible value, in the right unit; NaN before the first."""
     faults: dict[int, UnitFault] = field(default_factory=dict)
 
     def forgive(self, subject: str) -> bool:
@@ -69,7 +69,7 @@ class UnitScreen:
         for column in site.columns(SensorKind.ANGLE):
             by_scale[site.sensors[column].scale].append(column)
         groups = (np.array(group) for group in by_scale.values() if len(group) >= LEAST_SENSORS)
-        # The angles that are furthest from the rest come first.
+        # In order of their distance from the rest.
         self._angles = [
             group[np.argsort(-self._sizes[group], kind="stable")] for group in groups if np.median(self._sizes[group])
         ]
@@ -94,7 +94,7 @@ class UnitScreen:
         values, sizes = readings.values[:, self._pressures], self._sizes[self._pressures]
         state.levels = state.levels or [np.nan] * len(sizes)
         before = np.array(state.levels)
-        levels = held(values, _is_plausible(values, sizes), before)
+        levels = held(values, _is_possible(values, sizes), before)
         if state.faults or _jumps(values, np.vstack([before, levels[:-1]]), sizes).any():
             return True
         state.levels = levels[-1].tolist()
@@ -115,35 +115,43 @@ class UnitScreen:
                 found = _in_unit(values, candidates, levels, sizes) & (factors == 1)
                 factors[found] = candidates[found]
                 verdicts |= {int(columns[n]): (unit, float(candidates[n])) for n in np.flatnonzero(found)}
-        state.levels = np.where(_is_plausible(values / factors, sizes), values / factors, levels).tolist()
+        state.levels = np.where(_is_possible(values / factors, sizes), values / factors, levels).tolist()
         return verdicts
 
     def _angles_stray(self, readings: Readings, group: Ints, state: UnitFaults) -> bool:
-        if state.faults:
+        """Say whether frames need judging one by one."""
+        if int(group[0]) in state.faults:
             return True
-        return bool(self._is_off_scale(readings.values.take(group[:ANGLES_PROBED], axis=1), group).any())
+        values = readings.values
+        if self._site.sensors[group[0]].scale != 1:  # a few angles rule most frames out
+            probes = group[:: max(1, len(group) // ANGLES_PROBED)]
+            values = values[self._is_off_scale(values.take(probes, axis=1), group)]
+        return bool(len(values) and self._is_off_scale(values.take(group, axis=1), group).any())
 
-    def _is_off_scale(self, values: Floats, group: Ints) -> Mask:
-        """Mark the frames with no angle beyond 2π degrees or, for sensors in radians, with any beyond 2π."""
-        if self._site.sensors[group[0]].scale == 1:
-            return np.asarray(np.abs(values).max(axis=-1, initial=0, where=values == values) > 2 * pi)
-        return np.asarray(~(np.abs(values) > 2 * pi / _DEGREES).any(axis=-1))
+    def _is_off_scale(self, angles: Floats, group: Ints) -> Mask:
+        """Mark the frames with no angle beyond 2π degrees or, for sensors in radians, some beyond 2π and far apart."""
+        highest, lowest = np.fmax.reduce(angles, axis=-1), np.fmin.reduce(angles, axis=-1)
+        largest = np.maximum(highest, -lowest)
+        if self._site.sensors[group[0]].scale != 1:
+            return np.asarray(~(largest > 2 * pi / _DEGREES))
+        return np.asarray((largest > 2 * pi) & (highest - lowest > SPREAD_MATCH * self._sizes[group[len(group) // 2]]))
 
     def _judge_angles(self, frame: Floats, state: UnitFaults) -> dict[int, tuple[str, float] | None]:
         verdicts: dict[int, tuple[str, float] | None] = {}
         for group in self._angles:
             present = group[~np.isnan(frame[group])]
             is_faulty = int(group[0]) in state.faults
-            if len(present) < LEAST_SENSORS or not (
-                is_faulty or self._is_off_scale(frame[group[:ANGLES_PROBED]], group)
-            ):
+            if len(present) < LEAST_SENSORS:
+                continue
+            is_off_scale = self._is_off_scale(frame[present], group)
+            if not (is_faulty or is_off_scale):
                 continue
             unit, factor = ("deg", _DEGREES) if self._site.sensors[group[0]].scale == 1 else ("rad", 1 / _DEGREES)
             usual = np.median(self._sizes[present])
             converted, as_sent = _spread(frame[present] / factor), _spread(frame[present])
             fits = usual / SPREAD_MATCH < converted < usual * SPREAD_MATCH
             fits_as_sent = usual / SPREAD_MATCH < as_sent < usual * SPREAD_MATCH
-            if fits and not fits_as_sent and self._is_off_scale(frame[present], group):
+            if fits and not fits_as_sent and is_off_scale:
                 verdicts |= {column: (unit, factor) for column in group.tolist() if column not in state.faults}
             elif is_faulty and (fits_as_sent or not fits):
                 verdicts |= dict.fromkeys(group.tolist())
@@ -189,11 +197,18 @@ def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats) -> 
     # Pressures that come back after a drop also jump together, but not beyond their usual size.
     if together and (np.median(factors[matches]) < 1 or 2 * (matches & impossible).sum() > matches.sum()):
         return np.asarray(better)
-    return np.asarray(matches & impossible)
+    # A pressure that falls with others, each by a factor of its own, is in a burst.
+    others_fall = (~matches & ~is_first & (values < references / LEAST_JUMP)).any()
+    return np.asarray(matches & impossible & ((factors > 1) | ~others_fall))
 
 
 def _is_plausible(values: Floats, sizes: Floats) -> Mask:
     return np.asarray((LOWEST_SHARE * sizes < values) & (values < HIGHEST_SHARE * sizes))
+
+
+def _is_possible(values: Floats, sizes: Floats) -> Mask:
+    """A burst can take a pressure down to nothing."""
+    return np.asarray((values > 0) & (values < HIGHEST_SHARE * sizes))
 
 
 def _jumps(values: Floats, levels: Floats, sizes: Floats) -> Mask:

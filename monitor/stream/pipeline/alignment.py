@@ -91,9 +91,10 @@ class Aligner:
                     self._framer.close_due()
                 return []
         self._judge(frames, offset, received)
-        while self._again:
-            self._judge(*self._again.popleft())
-        self._settled.clear()
+        if self._again:
+            while self._again:
+                self._judge(*self._again.popleft())
+            self._settled.clear()
         unused, self._framer.unused = self._framer.unused, []
         return unused
 
@@ -156,7 +157,8 @@ class Aligner:
     def _accept(self, frames: Frames, offset: int, received: Micros) -> None:
         clocks, watermark, columns = self._clocks, self._watermark, frames.columns
         front, had_pace = watermark.front, bool(watermark.step)
-        self._trust(columns)
+        if clocks.errors:
+            self._trust(columns)
         if not had_pace:
             self._found(frames, received)
         self._framer.add(frames, offset, received)
@@ -165,8 +167,10 @@ class Aligner:
         if watermark.lead > clocks.ahead and received >= 0:
             reached = max(watermark.time, self.state.framing.closed)
             clocks.ahead = max(clocks.ahead, reached - received)
-        if watermark.front > front and (clocks.excursions or clocks.probation):
+        if watermark.front > front and clocks.excursions:
             self._expire()
+        if clocks.probation and (length := watermark.front - clocks.probation.after) > SHORTEST_PROBATION:
+            clocks.probation = None if length > PROBATION_STEPS * watermark.step else clocks.probation
 
     def _found(self, frames: Frames, received: Micros) -> None:
         """Until the pace is known nothing is out of line, so a start that the broker can't confirm is on probation."""
@@ -346,7 +350,7 @@ class Aligner:
         self._again.extendleft((held.frames(), held.offset, held.received) for held in reversed(messages))
 
     def _expire(self) -> None:
-        """End the excursions and the probation that the network's time has outlasted."""
+        """End the excursions that the network's time has outlasted."""
         clocks, front, hold = self._clocks, self._watermark.front, self._hold
         for sender, run in list(clocks.excursions.items()):
             is_absent = self._is_absent(run)
@@ -354,9 +358,6 @@ class Aligner:
                 if is_absent and run.frames > STEPS_WAITED and sender not in clocks.errors:
                     self._set_errors(dict.fromkeys(run.columns, run.last - front))
                 self._refute(sender)
-        length = max(SHORTEST_PROBATION, PROBATION_STEPS * self._watermark.step)
-        if clocks.probation and front > clocks.probation.after + length:
-            clocks.probation = None
 
     def _refute(self, sender: int) -> None:
         front = self._watermark.front
