@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.stream_cases import RATE, copies, cpu_seconds_of, grid, grid_readings, megabytes_of, workshop
 from monitor.stream.publisher import Publisher
+from monitor.stream.wire import encode_frames
 from tests.stream.rig import REAL, Worker, until
 from tests.stream.traffic import single_values, whole_frames
 
@@ -51,7 +52,7 @@ def peer(python, name, connection, scratch, messages, frames, *more):
 def compare(connect, scratch, model, readings, quix_python):
     (site,), paths = copies(model, 1, scratch)
     few, fewer, sensors = readings[:SINGLE_FRAMES], readings[:SINGLE_VALUES_FRAMES], len(site.sensors)
-    binary, as_frames, as_values = connect(), connect(), connect()
+    batches, binary, as_frames, as_values = (connect() for _ in range(4))
 
     def as_json(form, some):
         def fill(publisher):
@@ -70,7 +71,10 @@ def compare(connect, scratch, model, readings, quix_python):
     empty = {"empty_Faust": show("empty Faust", peer(sys.executable, "faust", binary, scratch, *[FAUST_MESSAGES] * 2))}
     if quix_python:
         empty["empty_Quix"] = show("empty Quix", peer(quix_python, "quix", binary, scratch, len(few), len(few)))
-    show("batched", catch_up(connect(), scratch, paths, lambda p: p.send(site, readings), len(readings)), **empty)
+    show("batched", catch_up(batches, scratch, paths, lambda p: p.send(site, readings), len(readings)), **empty)
+    # What it would cost to let Faust fetch.
+    count = sum(1 for _ in encode_frames(site.names(), readings))
+    show("  empty Faust on the batches", peer(sys.executable, "faust", batches, scratch, count, len(readings)))
     show("one frame, binary", one_frame, **empty)
     for name, connection, form, some, messages in (
         ("one frame, JSON", as_frames, whole_frames, few, len(few)),

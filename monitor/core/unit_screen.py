@@ -192,6 +192,7 @@ def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats) -> 
     # A first value has only the highest of the history to go by, and may be well below that.
     loose = misfit < log(LOOSE_MATCH) * np.where(is_first & is_drastic, 3, 1)
     matches = better & np.where(is_drastic | (is_first & (factors > 1)), loose, misfit < log(CLOSE_MATCH))
+    matches &= _is_plausible(references, sizes)  # near zero, ordinary changes are large factors
     impossible = ~_is_plausible(values, sizes)
     together = matches.sum() >= max(LEAST_SENSORS, LEAST_SHARE * (values > 0).sum())
     # Pressures that come back after a drop also jump together, but not beyond their usual size.
