@@ -13,6 +13,7 @@ from monitor.power.detection import fitting
 from monitor.power.detection.detector import PowerDetector
 from monitor.power.detection.fitting import Parameters
 from monitor.power.formats.reading import read_grid
+from monitor.power.physics.channels import UNITS, Channels, terminal_names
 from monitor.power.physics.grid import Grid
 from monitor.power.placement import choosing
 from monitor.power.report import report
@@ -29,7 +30,10 @@ class PowerDomain(Domain[Grid, Parameters]):
         return read_grid(path)
 
     def catalogue(self, network: Grid) -> Catalogue:
-        return Catalogue({SensorKind.ANGLE: network.buses}, {SensorKind.ANGLE: "deg"}, SensorKind.ANGLE)
+        ends = terminal_names(network)
+        return Catalogue(
+            {kind: ends if "current" in kind else network.buses for kind in UNITS}, UNITS, SensorKind.ANGLE
+        )
 
     def assets(self, network: Grid) -> Assets:
         buses, demands = network.buses, np.maximum(network.load.real, 0) * network.base_mva
@@ -57,8 +61,9 @@ class PowerDomain(Domain[Grid, Parameters]):
         return Assets(tuple(nodes), tuple(links))
 
     def expected(self, network: Grid, site: Site) -> Readings:
-        buses = network.bus_indices([sensor.element for sensor in site.sensors])
-        return Readings(np.zeros(1, np.int64), np.angle(network.voltage[buses])[None])
+        channels, values = Channels(network, site), np.full((1, len(site.sensors)), np.nan)
+        values[0, channels.angles] = np.angle(network.voltage[channels.buses])
+        return Readings(np.zeros(1, np.int64), values)
 
     def fit(self, network: Grid, site: Site, history: Readings) -> Parameters:
         return fitting.fit(network, site, history)

@@ -1,36 +1,42 @@
 """The power detector.
 
-Frames gather in a window. The step test looks at every frame, and a jump starts an episode that is weighed as soon
-as the angles move smoothly again. When a window closes, the covariance test compares its level with the one before,
-and the rolling covariances learn from it.
+Frames gather in a window. The step test looks at every frame, and decides at once on a jump that is sharp and clear.
+Any other step begins an episode, which is judged by its waveforms. When a window closes, the covariance test compares
+its level with the one before, the grid's stability is checked, and the rolling covariances learn.
 """
 
 from copy import deepcopy
 
 import numpy as np
 
+from monitor.core.arrays import Mask
 from monitor.core.clock import SECOND, Micros
 from monitor.core.detector import Detector
+from monitor.core.errors import InputError
+from monitor.core.files.names import Names, from_other_end
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.power.detection import steps, windows
+from monitor.power.detection import episodes, orders, steps, windows
 from monitor.power.detection.fitting import GAP, Parameters, heard_in
 from monitor.power.detection.frame_buffer import LOOKBACK, WINDOW_FRAMES, FrameBuffer
 from monitor.power.detection.jumps import first_jump, increments_of
 from monitor.power.detection.ledger import Ledger
+from monitor.power.detection.trend import Alarm
 from monitor.power.detection.watch import SHORT_WINDOW, Jump, Memory, PostEventWindow, Watch
 from monitor.power.physics.grid import Grid
 
 SLOWEST_STEP = 0.15 * SECOND  # between frames; slower ones can't see the instant, so a jump only hastens the next level
+RECORDED = 3 * SECOND  # before the latest frame, or before an episode's trigger
+LONGEST_HOLE = 0.4 * SECOND  # in the frames of an episode; a longer one ends it
+STEP_WIDTH = 4 * SECOND // 10  # before a trigger of the trend, in which its step may lie
 FORETHOUGHT = 0.25 * SECOND  # before a level is due: several times what preparing for it takes
 
 
 class PowerDetector(Detector[Memory]):
     def __init__(self, grid: Grid, site: Site, parameters: Parameters) -> None:
-        buffer = FrameBuffer(np.empty(0, np.int64), np.empty((0, len(site.sensors))))
-        super().__init__(
-            site, parameters.patience, Memory(deepcopy(parameters.learned), Ledger(grid.closed.copy()), buffer)
-        )
+        grid, learned = parameters.case(grid), parameters.learned
+        buffer = FrameBuffer(np.empty(0, np.int64), np.empty((0, len(learned.baseline))))
+        super().__init__(site, parameters.patience, Memory(deepcopy(learned), Ledger(grid.closed.copy()), buffer))
         self._case, self._shape = grid, parameters.shape
         self._rebuild()
 
@@ -42,15 +48,38 @@ class PowerDetector(Detector[Memory]):
         memory, ledger = self.memory, self.memory.ledger
         for branch in [branch for branch, ours in ledger.outages.items() if ours == subject]:
             del ledger.outages[branch]
-            ledger.closed[branch] = True
-            if memory.aftermath:
-                memory.aftermath.comparable = False
+            orders.set_state(self._watch, branch, True)
         for channel in [channel for channel, fault in ledger.clocks.items() if fault.subject == subject]:
             del ledger.clocks[channel]
             memory.learned.baseline[channel] = np.nan
         if ledger.disturbance == subject:
             ledger.disturbance = None
+        if ledger.instability == subject:
+            ledger.instability = None
         self._watch.refresh()
+
+    def _check_switch(self, element: str) -> None:
+        self._branch(element)
+
+    def _switch(self, element: str, closed: bool, time: Micros) -> bool:
+        self._watch.book = self.book
+        was_closed = orders.order(self._watch, self._branch(element), closed, time)
+        self._watch.pre_events.put_away()
+        return was_closed
+
+    def _branch(self, element: str) -> int:
+        names = Names(self._case.branches)
+        if (name := names.find(element) or names.find(from_other_end(element))) is None:
+            raise InputError(f"{self.site.name} has no branch {element!r}{names.hint(element)}")
+        return self._case.branches.index(name)
+
+    def _resting(self, readings: Readings) -> Mask | None:
+        """A frequency is sent in whole mHz, and a dead line's current and its angle may be sent as 0."""
+        if len(self._watch.buses) == len(self.site.sensors):
+            return None
+        resting = readings.values == 0
+        resting[:, self._watch.channels.angles], resting[:, self._watch.channels.frequencies] = False, True
+        return np.asarray(resting)
 
     def _statistics(self) -> dict[str, float]:
         """Each test's latest energy over its threshold."""
@@ -63,7 +92,7 @@ class PowerDetector(Detector[Memory]):
 
     def _observe(self, readings: Readings) -> None:
         self._watch.book = self.book
-        readings = heard_in(readings, self.memory.learned.moving)
+        readings = heard_in(readings, self._watch.channels, self.memory.learned.moving)
         taken, frames = 0, len(readings)
         while taken < frames:
             taken += self._advance(readings[taken:] if taken else readings)
@@ -78,56 +107,101 @@ class PowerDetector(Detector[Memory]):
             return
         if memory.jump:
             steps.prepare(self._watch, memory.jump)
-        elif memory.aftermath:
+        elif memory.aftermath and not memory.episode:
             if memory.due - memory.tape.times[-1] > FORETHOUGHT:
                 return
             windows.prepare(self._watch, memory.aftermath)
+        elif memory.episode:
+            return
         self._prepared_for = awaited
 
     def _advance(self, readings: Readings) -> int:
         """Take frames up to the next one that decides something, and return how many."""
         watch, memory, buffer, times = self._watch, self.memory, self.memory.tape, readings.times
-        if not len(buffer) or times[0] - buffer.times[-1] > GAP * memory.learned.interval:
+        longest = max(GAP * memory.learned.interval, LONGEST_HOLE if memory.episode else 0)
+        if not len(buffer) or times[0] - buffer.times[-1] > longest:
             self._cross_gap(int(times[0]))
-        if memory.jump:
-            buffer.append(readings[:1])
-            steps.follow(watch, memory.jump)
-            return 1
-        start, count = len(buffer), 1
-        if len(times) > 1:
-            count = min(len(times), int(times.searchsorted(memory.due)) + 1, LOOKBACK + WINDOW_FRAMES - start)
+        count = 1
+        if len(times) > 1 and not memory.jump:
+            due = memory.episode.due if memory.episode else min(memory.due, memory.look or memory.due)
+            count = min(len(times), int(times.searchsorted(due)) + 1, LOOKBACK + WINDOW_FRAMES - len(buffer))
             gaps = np.flatnonzero(times[1:count] - times[: count - 1] > GAP * memory.learned.interval)
             count = int(gaps[0]) + 1 if len(gaps) else count
-            readings = readings[:count]
-        buffer.append(readings)
-        if watch.metric and (frame := first_jump(buffer, start, watch.metric)) is not None:
-            buffer.keep(0, frame + 1)
-            self._begin_jump()
-            return frame + 1 - start
-        if buffer.times[-1] >= memory.due or len(buffer) >= LOOKBACK + WINDOW_FRAMES:
-            windows.close_window(watch, len(buffer), int(buffer.times[-1]))
+        readings, start = readings[:count] if count < len(times) else readings, len(buffer)
+        buffer.append(readings.times, watch.channels.angles_of(readings.values))
+        if not (memory.jump or memory.episode):
+            return self._watch_for_steps(readings, start)
+        self._record(readings)
+        if memory.jump:
+            steps.follow(watch, memory.jump)
+        elif memory.episode:
+            buffer.keep(max(0, len(buffer) - LOOKBACK), len(buffer))
+            if watch.now >= memory.episode.due:
+                episodes.follow(watch, memory.episode)
         return count
+
+    def _watch_for_steps(self, readings: Readings, start: int) -> int:
+        """The `readings` are on the tape from `start` on."""
+        watch, memory, buffer = self._watch, self.memory, self.memory.tape
+        jump = first_jump(buffer, start, watch.metric) if watch.metric and not watch.out_of_step else None
+        if jump is not None:
+            readings = readings[: jump + 1 - start]
+        count, alarm = self._record(readings, armed=True)
+        buffer.keep(0, start + count)
+        now, step = watch.now, watch.now if alarm == Alarm.STEP else None
+        if alarm == Alarm.TURNING:
+            memory.due = now + SHORT_WINDOW
+        if memory.look is not None and now >= memory.look:
+            memory.look, step = None, step or episodes.faint_step(watch)
+        elif alarm == Alarm.FAINT and memory.look is None and not memory.aftermath:
+            memory.look = now + episodes.LOOK_AFTER
+        if jump == start + count - 1:
+            self._begin_jump()
+        elif step and step - buffer.jumped > STEP_WIDTH + episodes.RINGING and not watch.out_of_step:
+            self._close_before(step - STEP_WIDTH)
+            episodes.begin(watch, step)
+        elif now >= memory.due or len(buffer) >= LOOKBACK + WINDOW_FRAMES:
+            windows.close_window(watch, len(buffer), now)
+        return count
+
+    def _record(self, readings: Readings, armed: bool = False) -> tuple[int, Alarm | None]:
+        """Record frames, if `armed` only until the trend gives an alarm, and return how many."""
+        watch, memory, alarm = self._watch, self.memory, None
+        until = memory.due - SHORT_WINDOW if armed else None
+        if watch.records and (
+            found := memory.trend.scan(readings, watch.channels, memory.learned.bends, watch.believed, until)
+        ):
+            readings, alarm = readings[: found[0] + 1], found[1]
+        memory.recorder.add(readings, (memory.episode.trigger if memory.episode else readings.times[-1]) - RECORDED)
+        return len(readings), alarm
+
+    def _close_before(self, time: Micros) -> None:
+        """Close the window before a step, so that the baseline is fresh. After an event, it has to stay."""
+        memory = self.memory
+        if (stop := int(memory.tape.times.searchsorted(time))) > memory.window_start and not memory.aftermath:
+            windows.close_window(self._watch, stop, self._watch.now, startled=True)
 
     def _cross_gap(self, time: Micros) -> None:
         watch, memory, buffer = self._watch, self.memory, self.memory.tape
+        interrupted = memory.episode is not None
+        episodes.end(watch)
         if len(buffer) == 1:  # two gaps in a row are a slower stream
             memory.learned.follow_rate(time - int(buffer.times[0]))
             watch.refresh()
             watch.close_after(time, SHORT_WINDOW)
             return
         # An event that a gap cuts short is left to the covariance test, against the baseline from before it.
-        if len(buffer) > memory.window_start and not (memory.jump or memory.aftermath):
+        if len(buffer) > memory.window_start and not (memory.jump or memory.aftermath or interrupted):
             windows.close_window(watch, len(buffer), time)
         buffer.keep(0, 0)
-        memory.jump, memory.window_start = None, 0
+        memory.jump, memory.look, memory.window_start = None, None, 0
         watch.close_after(time, SHORT_WINDOW)
 
     def _begin_jump(self) -> None:
         """Start on the jump in the buffer's last frame."""
         watch, memory, buffer = self._watch, self.memory, self.memory.tape
-        onset = int(buffer.times[-1])
-        if len(buffer) - 1 > memory.window_start and not memory.aftermath:
-            windows.close_window(watch, len(buffer) - 1, onset, startled=True)
+        onset, memory.look = int(buffer.times[-1]), None
+        self._close_before(onset)
         buffer.keep(max(0, len(buffer) - 1 - LOOKBACK), len(buffer))
         memory.window_start = len(buffer) - 1
         if memory.learned.interval <= SLOWEST_STEP:

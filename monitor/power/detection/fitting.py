@@ -1,6 +1,6 @@
 """What is learned from a history: the noise, the usual level of the angles, and how far that level wanders."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,11 +10,16 @@ from monitor.core.covariance import RollingCovariance
 from monitor.core.errors import InputError
 from monitor.core.health import Patience
 from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.sensors import SensorKind, Site
+from monitor.power.detection import trend
+from monitor.power.diagnosis.delays import delays_of
 from monitor.power.diagnosis.levels import level_of
+from monitor.power.diagnosis.topology import corrected_topology
 from monitor.power.physics import flow
 from monitor.power.physics.ambient import Ambient, LoadShape
 from monitor.power.physics.angles import TURN, relative
+from monitor.power.physics.channels import Channels
+from monitor.power.physics.currents import Currents
 from monitor.power.physics.grid import Grid
 from monitor.power.physics.operating_point import SCALE_SPREAD, case_uncertainty, scaling_injections
 from monitor.power.physics.response import Response
@@ -27,6 +32,8 @@ LEVEL_LAG = 10 * SECOND  # between the levels that are compared, about
 STEP_MEMORY, STEP_MEMORY_PER_CHANNEL = 3000, 10  # samples
 LEVEL_MEMORY = 600  # samples
 SILENCE, REPETITION = SECOND, SECOND  # the least for which a PMU must say nothing, or the same, to be called faulty
+SLOWEST_RECORDED = 0.07 * SECOND  # between frames; slower ones hold too little of a waveform
+TREND_SPAN = 120 * SECOND  # at the end of the history, from which delays and bends are learned
 MOST_CHANNELS = 4000  # each covariance then takes 128 MB
 
 
@@ -44,6 +51,14 @@ class Learned:
     """(frames, channels) about the baseline, in the window that gave it."""
     moving: Mask
     """The channels that have ever been other than zero, which a reference angle never is."""
+    delays: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The whole seconds by which each channel's time stamps are late."""
+    bends: Floats | None = None
+    """The variance of each screened signal's bends, as `trend` defines them."""
+
+    def __post_init__(self) -> None:
+        if not len(self.delays):
+            self.delays = np.zeros(len(self.baseline), np.int64)
 
     def follow_rate(self, interval: Micros) -> None:
         if not self.interval / OTHER_RATE < interval < self.interval * OTHER_RATE:
@@ -56,15 +71,23 @@ class Parameters:
     patience: Patience
     shape: LoadShape
     learned: Learned
+    closed: Mask | None = None
+    """The topology at the end of the history. None stands for that of the case file."""
+
+    def case(self, filed: Grid) -> Grid:
+        return filed if self.closed is None else flow.switched(filed, self.closed)
 
 
 def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
-    buses, channels = grid.bus_indices([sensor.element for sensor in site.sensors]), len(site.sensors)
+    measured = Channels(grid, site)
+    buses, channels = measured.buses, len(measured.buses)
     if channels > MOST_CHANNELS:
         raise InputError(f"{channels} angles are more than the limit of {MOST_CHANNELS}; list fewer in a sensor table")
     islands = grid.islands()[buses]
     if np.bincount(islands + 1)[1:].max(initial=0) < 2:
-        raise InputError("an angle means nothing alone: at least two sensors must be on the same energised island")
+        raise InputError(
+            "an angle means nothing alone: at least two sensors of angles must be on the same energised island"
+        )
     _check_units(site, history)
     shape = _load_shape(grid, buses)
     steps = Ambient(RollingCovariance.empty(channels, max(STEP_MEMORY, STEP_MEMORY_PER_CHANNEL * channels)))
@@ -76,8 +99,8 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
         np.empty((0, channels)),
         np.zeros(channels, dtype=bool),
     )
-    heard = heard_in(history, learned.moving)
-    times, angles = heard.times, heard.values
+    heard = heard_in(history, measured, learned.moving)
+    times, angles = heard.times, measured.angles_of(heard.values)
     if len(times):
         level = level_of(angles[level_frames(times, 0)], islands, np.angle(grid.voltage[buses]))
         learned.baseline, learned.swings = level.angles, level.deviations
@@ -89,23 +112,41 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
         lag = max(1, min(LEVEL_LAG // learned.interval, len(times) // 4))
         later = evenly(lag, len(times), min(LEVEL_MEMORY, max(16, 16 * len(times) // lag)))
         learned.levels.learn_robustly(relative(angles[later] - angles[later - lag], islands), shape, islands)
-    return Parameters(Patience.learn(history, SILENCE, REPETITION), shape, learned)
+    if 0 < learned.interval <= SLOWEST_RECORDED:
+        recent = heard[int(times.searchsorted(times[-1] - TREND_SPAN)) :]
+        recent = recent[trend.firsts(recent.times, int(recent.times[0]) // trend.CELL - 1)]
+        samples = trend.spaced(Readings(recent.times, measured.screen(recent.values)))
+        learned.delays = delays_of(samples[:, :channels], trend.RATE, shape, learned.delays)
+        learned.bends = trend.learned_variances(samples, measured, np.where(learned.delays, -1, islands), None)
+    closed = None
+    if len(times):
+        currents = Currents.of(measured, heard.values[level_frames(times, 0)])
+        closed = corrected_topology(grid, buses, np.where(learned.delays, np.nan, learned.baseline), currents)
+    return Parameters(Patience.learn(history, SILENCE, REPETITION), shape, learned, closed)
 
 
-def heard_in(readings: Readings, moving: Mask) -> Readings:
+def heard_in(readings: Readings, channels: Channels, moving: Mask) -> Readings:
     """Blank the exact zeros that concentrators send for a lost phasor, and drop the frames that hold nothing.
 
     A channel that has always been zero may be the reference. `moving` is kept up to date with those that are not.
     """
-    lost = readings.values == 0
+    angles = channels.angles_of(readings.values)
+    lost = angles == 0
     if not moving.all():
-        moved = moving | np.logical_or.accumulate(np.abs(readings.values) > 0, axis=0)
+        moved = moving | np.logical_or.accumulate(np.abs(angles) > 0, axis=0)
         moving |= moved.any(axis=0)
         lost &= moved
     if lost.any():
-        readings = Readings(readings.times, np.where(lost, np.nan, readings.values))
-    if np.isnan(readings.values[:, 0].sum()):
-        readings = readings[np.flatnonzero(~np.isnan(readings.values).all(axis=1))]
+        # The other signals of a PMU are lost with its angle.
+        frames, signals = np.nonzero(lost[:, channels.signals.clock] & (channels.signals.clock >= 0))
+        readings = Readings(readings.times, readings.values.copy())
+        readings.values[frames, channels.signals.column[signals]] = np.nan
+        angles = channels.angles_of(readings.values)
+    if (
+        len(doubtful := np.flatnonzero(np.isnan(angles[:, 0])))
+        and (empty := np.isnan(angles[doubtful]).all(axis=1)).any()
+    ):
+        readings = readings[np.delete(np.arange(len(readings)), doubtful[empty])]
     return readings
 
 
@@ -133,6 +174,8 @@ def _check_units(site: Site, history: Readings) -> None:
     """Angles that wrap show their unit by where they do so."""
     faults = []
     for sensor, column in zip(site.sensors, history.values.T, strict=True):
+        if sensor.kind not in (SensorKind.ANGLE, SensorKind.CURRENT_ANGLE):
+            continue
         values = column[~np.isnan(column)] / sensor.scale
         leaps = np.abs(np.diff(values))
         if not len(leaps):

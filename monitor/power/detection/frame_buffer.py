@@ -6,7 +6,6 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import Micros
-from monitor.core.readings import Readings
 from monitor.power.physics.angles import wrap
 
 LOOKBACK = 10  # frames that a new window keeps from the old one
@@ -31,11 +30,14 @@ class FrameBuffer:
     def __len__(self) -> int:
         return len(self.times)
 
-    def append(self, readings: Readings) -> None:
-        self._write(len(self.times), readings.times, readings.values)
+    def append(self, times: Ints, angles: Floats) -> None:
+        self._write(len(self.times), times, angles)
 
     def keep(self, start: int, stop: int) -> None:
-        self._write(0, self.times[start:stop], self.angles[start:stop])
+        if start:
+            self._write(0, self.times[start:stop], self.angles[start:stop])
+        else:
+            self.times, self.angles = self.times[:stop], self.angles[:stop]
 
     def clean(self, frames: Ints) -> Floats:
         """Return those frames without the values of frozen PMUs, which repeat while most others move."""

@@ -119,6 +119,11 @@ class JumpFrames:
         slowed = self._speed[-1] <= quiet or (self._coarse and len(self._speed) > 3)
         return bool(slowed and times[-1] - times[self._first + self.jumping - 1] >= SETTLING)
 
+    @property
+    def unfiltered(self) -> bool:
+        """Whether the first jump took one frame on all channels, so that it shows the instant of the event."""
+        return self.first_jump_frames() == 1
+
     def first_jump_frames(self) -> int:
         """How many frames the first jump spans: all of them, unless another jump follows it."""
         white = self._white[: self.jumping]

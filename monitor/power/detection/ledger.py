@@ -11,11 +11,12 @@ from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import Micros
 from monitor.core.events import Candidate, Finding, Kind, rank_candidates
 from monitor.power.diagnosis.likelihood import Cause
-from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
+from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, Verdict
 from monitor.power.physics.grid import Grid
 
 LOCATED = 0.5  # the probability from which the first candidate, with any parallel circuits, is worth acting on
 REFUTED = 0.2  # an outage whose probability has fallen this low is taken back
+NEWS = 0.2  # a change of the first candidate's probability that is worth an event
 RECOVERED = 0.25  # of its largest offset: a clock this near to where it was is right again
 
 
@@ -26,6 +27,14 @@ class ClockFault:
     largest: float
 
 
+@dataclass(frozen=True)
+class Order:
+    """An operator's switching that the PMUs have yet to show."""
+
+    closed: bool
+    time: Micros
+
+
 @dataclass
 class Ledger:
     closed: Mask
@@ -34,6 +43,9 @@ class Ledger:
     clocks: dict[int, ClockFault] = field(default_factory=dict)
     """By channel."""
     disturbance: str | None = None
+    instability: str | None = None
+    orders: dict[int, Order] = field(default_factory=dict)
+    """By branch."""
 
 
 @dataclass(frozen=True)
@@ -48,28 +60,57 @@ class EventEmitter:
     onset: Micros
     evidence: dict[str, Any]
 
-    def switch(self, verdict: Verdict) -> tuple[int, ...]:
-        """Open or close the branches of the likeliest switching, and return them."""
-        chosen = verdict.likeliest_switching()
+    def switch(self, verdict: Verdict, chosen: tuple[int, ...] = ()) -> tuple[int, ...]:
+        """Open or close these branches, by default those of the likeliest switching, and return them."""
+        chosen = chosen or verdict.likeliest_switching()
         for branch in chosen:
-            if self.ledger.closed[branch]:
+            ordered = self.ledger.orders.pop(branch, None)
+            if self.ledger.closed[branch] and not ordered:
                 self.ledger.outages[branch] = self.book.open(self.time, self._outage(verdict, branch, chosen))
             elif branch in self.ledger.outages:
                 self.book.clear(self.time, self.ledger.outages.pop(branch), "reclosing")
-            else:
+            elif not ordered:
                 ends = (self.grid.buses[bus] for bus in self.grid.ends[branch])
                 candidates = tuple(Candidate(bus, verdict.probability(Cause.SWITCHING) / 2) for bus in ends)
                 evidence = self.evidence | {"branch": self.grid.branches[branch]}
-                replace(self, evidence=evidence)._disturb(candidates, "closing")
+                replace(self, evidence=evidence)._disturb(
+                    candidates, "closing", {"chance": verdict.probability(Cause.SWITCHING)}
+                )
             self.ledger.closed[branch] ^= True
         return chosen
+
+    def name_line(self, verdict: Verdict, branch: int, raised: tuple[int, ...], back: bool) -> tuple[int, ...]:
+        """Raise an episode's outage, or correct the one that it has `raised`. Clear it at once if the line is `back`."""
+        finding, ledger = self._outage(verdict, branch, (branch,)), self.ledger
+        if raised:
+            subject, ledger.closed[raised[0]] = ledger.outages.pop(raised[0]), True
+            said = self.book.anomalies[subject].finding.candidates[0]
+            first = finding.candidates[0]
+            if first.element != said.element or abs(first.probability - said.probability) > NEWS:
+                self.book.update(self.time, subject, finding)
+            else:
+                self.book.revise(subject, finding)
+        else:
+            subject = self.book.open(self.time, finding)
+        if back:
+            self.book.clear(self.time, subject, "reclosing")
+            return ()
+        ledger.outages[branch], ledger.closed[branch] = subject, False
+        return (branch,)
+
+    def retract(self, raised: tuple[int, ...]) -> None:
+        for branch in raised:
+            self.book.clear(self.time, self.ledger.outages.pop(branch), "not_confirmed")
+            self.ledger.closed[branch] = True
 
     def confirm(self, verdict: Verdict, raised: tuple[int, ...]) -> None:
         """Bring outages that were just raised into line with a verdict that has seen more."""
         chosen = verdict.likeliest_switching() if verdict.probability(Cause.SWITCHING) > REFUTED else ()
         if not all(self.grid.closed[list(chosen)]):
             return
-        added = [branch for branch in chosen if branch not in raised]
+        if ordered := tuple(branch for branch in chosen if branch in self.ledger.orders):
+            self.switch(verdict, ordered)
+        added = [branch for branch in chosen if branch not in (*raised, *ordered)]
         for old in raised:
             subject = self.ledger.outages.pop(old)
             self.ledger.closed[old] = True
@@ -90,29 +131,27 @@ class EventEmitter:
         cause = cause or max((*BUS_CAUSES, Cause.UNKNOWN), key=verdict.probability)
         probabilities = verdict.buses(len(self.grid.buses))
         candidates = rank_candidates(self.grid.buses, probabilities) if probabilities.max() >= 0.01 else ()
-        sized = cause in (Cause.LOAD, Cause.GENERATOR)
-        self._disturb(
-            candidates, cause, {"injection_mw": verdict.of(cause)[0].active * self.grid.base_mva} if sized else {}
-        )
+        measures = {"chance": 1 - verdict.probability(Cause.NOTHING, Cause.CLOCK)}
+        if cause in (Cause.LOAD, Cause.GENERATOR):
+            measures["injection_mw"] = verdict.of(cause)[0].active * self.grid.base_mva
+        self._disturb(candidates, cause, measures)
 
     def clock(self, channel: int, name: str, jump: float, probability: float) -> None:
-        measures = {"offset_deg": float(np.degrees(jump))}
+        measures = {"offset_deg": float(np.degrees(jump)), "chance": probability}
         evidence = self.evidence | {"fault": "clock_jump"}
         finding = Finding(Kind.SENSOR_FAULT, self.onset, True, (Candidate(name, probability),), measures, evidence)
         self.ledger.clocks[channel] = ClockFault(self.book.open(self.time, finding), jump, abs(jump))
 
-    def _disturb(self, candidates: tuple[Candidate, ...], cause: str, measures: dict[str, float] | None = None) -> None:
+    def _disturb(self, candidates: tuple[Candidate, ...], cause: str, measures: dict[str, float]) -> None:
         end_disturbance(self.ledger, self.book, self.time)
         located = bool(candidates) and candidates[0].probability >= LOCATED
-        finding = Finding(
-            Kind.DISTURBANCE, self.onset, located, candidates, measures or {}, self.evidence | {"cause": cause}
-        )
+        finding = Finding(Kind.DISTURBANCE, self.onset, located, candidates, measures, self.evidence | {"cause": cause})
         self.ledger.disturbance = self.book.open(self.time, finding)
 
     def _outage(self, verdict: Verdict, branch: int, chosen: tuple[int, ...]) -> Finding:
         grid = self.grid
         shares: dict[int, float] = defaultdict(float)
-        for each in verdict.of(Cause.SWITCHING):
+        for each in verdict.of(*LINE_CAUSES):
             others = [other for other in each.elements if other not in chosen and grid.closed[other]]
             for stand_in in [branch] if branch in each.elements else others:
                 shares[stand_in] += each.probability / (1 if branch in each.elements else len(others))
@@ -120,6 +159,7 @@ class EventEmitter:
         probabilities[list(shares)] = list(shares.values())
         corridor = (np.sort(grid.ends, axis=1) == np.sort(grid.ends[branch])).all(axis=1)
         measures = {"flow_mw": float(grid.flows()[branch, 0].real) * grid.base_mva}
+        measures["chance"] = min(float(probabilities.sum()), 1.0)
         candidates = rank_candidates(
             grid.branches, probabilities, branch if probabilities[branch] == probabilities.max() else None
         )
@@ -139,6 +179,8 @@ def follow_clock(ledger: Ledger, book: AnomalyBook, time: Micros, channel: int, 
     fault.offset = float(np.angle(np.exp(1j * (fault.offset + moved))))
     fault.largest = max(fault.largest, abs(fault.offset))
     finding = book.anomalies[fault.subject].finding
-    book.revise(fault.subject, replace(finding, measures={"offset_deg": float(np.degrees(fault.offset))}))
+    book.revise(
+        fault.subject, replace(finding, measures=finding.measures | {"offset_deg": float(np.degrees(fault.offset))})
+    )
     if abs(fault.offset) < RECOVERED * fault.largest:
         book.clear(time, ledger.clocks.pop(channel).subject, "recovery")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from monitor.core.clock import SECOND, Micros
+from monitor.power.detection import episodes
 from monitor.power.detection.frame_buffer import LONGEST_EPISODE
 from monitor.power.detection.jumps import JumpFrames
 from monitor.power.detection.watch import SHORT_WINDOW, Jump, Watch
@@ -38,22 +39,47 @@ def follow(watch: Watch, jump: Jump) -> None:
     if not overdue and (not jumped.settled or jump.weighed_frames == jumped.jumping):
         return
 
-    buffer.jumped = int(buffer.times[jump.frame + min(jumped.jumping, len(buffer) - jump.frame) - 1])
+    recorded = watch.records and onset - memory.tape.jumped > episodes.RINGING + episodes.LEAST_BEFORE
+    if recorded and not jumped.unfiltered:
+        memory.jump = None
+        episodes.begin(watch, onset)
+        return
+    ended = int(buffer.times[jump.frame + min(jumped.jumping, len(buffer) - jump.frame) - 1])
 
     def classify(frames: int) -> Classifier | None:
-        return watch.classifier(memory.ledger.closed, jumped.before(), jumped.change(frames))
+        return watch.classifier(memory.ledger.closed, jumped.before(), jumped.change(frames), watch.currents(0))
 
     if (classifier := classify(jumped.jumping)) is None:
         memory.jump = None
         return
     first_frames = jumped.first_jump_frames()
     if jump.weighed_frames != first_frames:
-        first = classifier if first_frames == jumped.jumping else classify(first_frames)
-        jump.verdict, jump.weighed_frames = first.jump() if first else None, first_frames
-    if first_frames < jumped.jumping or jump.verdict is None:
-        _conclude(watch, classifier, classifier.jump(jump.verdict), jump.verdict, onset, jumped.ratio)
-    elif overdue or max(map(jump.verdict.probability, (Cause.SWITCHING, Cause.CLOCK))) >= PROMPT_CERTAINTY:
-        _conclude(watch, classifier, jump.verdict, None, onset, jumped.ratio)
+        early = classifier if first_frames == jumped.jumping else classify(first_frames)
+        jump.verdict, jump.weighed_frames = early.jump() if early else None, first_frames
+    first = jump.verdict if first_frames < jumped.jumping else None
+    verdict = classifier.jump(first) if first or jump.verdict is None else jump.verdict
+    prompt = max(map(verdict.probability, (Cause.SWITCHING, Cause.CLOCK))) >= PROMPT_CERTAINTY
+    if not (first_frames < jumped.jumping or overdue or prompt):
+        return
+    memory.jump = None
+    if recorded and _doubtful(verdict, first, classifier):
+        episodes.begin(watch, onset)
+    else:
+        buffer.jumped = ended
+        _conclude(watch, classifier, verdict, first, onset, jumped.ratio)
+
+
+def _doubtful(verdict: Verdict, first: Verdict | None, classifier: Classifier) -> bool:
+    """Say whether the waveforms of the next second are needed to decide."""
+    if verdict.probability(Cause.SWITCHING) > WORTH_WAITING:
+        single = len(verdict.likeliest_switching()) == 1
+        sure = verdict.certainty(classifier.grid)
+        return (
+            not (single and sure >= CERTAINTY_AFTER_FAULT)
+            if first
+            else verdict.probability(Cause.SWITCHING) < CERTAINTY
+        )
+    return first is not None or verdict.probability(*BUS_CAUSES, Cause.CLOCK) < CERTAINTY
 
 
 def _conclude(
@@ -61,7 +87,6 @@ def _conclude(
 ) -> None:
     """`first` is the verdict on the first jump, if there were two."""
     memory, now = watch.memory, int(watch.memory.tape.times[-1])
-    memory.jump = None
 
     def physical(each: Verdict) -> bool:
         causes = [Cause.SWITCHING]
@@ -72,7 +97,7 @@ def _conclude(
 
     fault = first if first is not None and physical(first) else None
     evidence = {"test": "step", "step_deg": np.degrees(np.ptp(classifier.change.angles)), "after_fault": bool(fault)}
-    emitter = watch.emitter(classifier, now, onset, evidence)
+    emitter = watch.emitter(classifier.grid, now, onset, evidence)
     if fault is None and verdict.probability(Cause.CLOCK) >= CERTAINTY:
         for channel, jumped in watch.blame_clocks(emitter, classifier, verdict).items():
             memory.learned.baseline[channel] += jumped

@@ -1,6 +1,6 @@
 """What the detector remembers, and what follows from that. Both tests work on it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,21 @@ from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import SECOND, Micros
 from monitor.core.sensors import Site
-from monitor.power.detection.fitting import LEVEL_SPAN, Learned
+from monitor.power.detection.fitting import LEVEL_SPAN, SLOWEST_RECORDED, Learned
 from monitor.power.detection.frame_buffer import FrameBuffer
 from monitor.power.detection.ledger import EventEmitter, Ledger
+from monitor.power.detection.recorder import Recorder
+from monitor.power.detection.trend import Trend
 from monitor.power.diagnosis.classifier import Classifier, prepare
 from monitor.power.diagnosis.likelihood import Cause, Change
 from monitor.power.diagnosis.pre_event import PreEventCache
+from monitor.power.diagnosis.priors import hints_of
+from monitor.power.diagnosis.stability import OUT_OF_STEP
 from monitor.power.diagnosis.verdict import Verdict
 from monitor.power.physics.ambient import LoadShape, Metric
 from monitor.power.physics.angles import wrap
+from monitor.power.physics.channels import Channels
+from monitor.power.physics.currents import Currents
 from monitor.power.physics.grid import Grid
 
 WINDOW = 20 * SECOND
@@ -35,6 +41,27 @@ class Jump:
     verdict: Verdict | None = None
     """On its first `weighed_frames`, while we wait to see whether a second jump follows."""
     weighed_frames: int = 0
+
+
+@dataclass
+class Episode:
+    """Transients that are being recorded, to be judged together."""
+
+    trigger: Micros
+    due: Micros
+    closed: Mask
+    """The topology before it."""
+    earliest: Micros
+    """Frames before this hold the previous event."""
+    onset: Micros = 0
+    reviewed: Micros | None = None
+    """When it last was."""
+    verdict: Verdict | None = None
+    switched: tuple[int, ...] = ()
+    settled: bool = False
+    """Whether only another transient would call for another review."""
+    comparable: bool = True
+    """Whether it ends in a state that the covariance test has a model of."""
 
 
 @dataclass
@@ -66,13 +93,19 @@ class Memory:
     jump: Jump | None = None
     aftermath: PostEventWindow | None = None
     level_ratio: float = 0.0
+    episode: Episode | None = None
+    look: Micros | None = None
+    """When the frames around a faint step have come."""
+    recorder: Recorder = field(default_factory=Recorder)
+    """All sensors' latest frames; the `tape` has only the angles."""
+    trend: Trend = field(default_factory=Trend)
 
 
 class Watch:
     def __init__(self, case: Grid, site: Site, shape: LoadShape, memory: Memory, book: AnomalyBook) -> None:
         self.case, self.shape, self.memory, self.book = case, shape, memory, book
-        self.names = site.names()
-        self.buses = case.bus_indices([sensor.element for sensor in site.sensors])
+        self.channels = Channels(case, site)
+        self.names, self.buses = self.channels.names, self.channels.buses
         self.case_angles = np.angle(case.voltage[self.buses])
         self.pre_events = PreEventCache(case, self.buses)
         self._closed = np.empty(0, dtype=bool)
@@ -86,7 +119,8 @@ class Watch:
             self.bus_islands = replace(self.case, closed=ledger.closed).islands()
         self.islands = self.bus_islands[self.buses]
         # The island of each channel that can be believed, and -1 for the others.
-        self.believed = self.islands.copy()
+        self.late = learned.delays > 0
+        self.believed = np.where(learned.delays, -1, self.islands)
         self.believed[list(ledger.clocks)] = -1
         ready = learned.steps.rolling.weight >= LEAST_SAMPLES and not self.slow and self.believed.max() >= 0
         self.metric = Metric(learned.steps.covariance(self.shape), self.believed) if ready else None
@@ -95,6 +129,38 @@ class Watch:
     def slow(self) -> bool:
         """Whether each frame is a window by itself."""
         return self.memory.learned.interval >= SHORT_WINDOW
+
+    @property
+    def records(self) -> bool:
+        """Whether frames come fast enough for episodes."""
+        return 0 < self.memory.learned.interval <= SLOWEST_RECORDED
+
+    @property
+    def out_of_step(self) -> bool:
+        """Whether the grid has lost synchronism, when no model of it holds."""
+        subject = self.memory.ledger.instability
+        return subject is not None and self.book.anomalies[subject].finding.evidence["cause"] == OUT_OF_STEP
+
+    @property
+    def now(self) -> Micros:
+        """The time of the latest frame."""
+        return int(self.memory.recorder.parts[-1].times[-1])
+
+    def currents(self, span: Micros = SECOND) -> Currents:
+        """Return the medians of the latest frames. A PMU that is late would tell of an earlier state."""
+        recorder, channels = self.memory.recorder, self.channels
+        measured = bool(recorder.parts) and channels.signals.terminal[-1] >= 0
+        frames = recorder.since(self.now - span, channels.width).values if measured else np.empty((0, channels.width))
+        currents = Currents.of(channels, frames)
+        if span < SECOND:
+            currents.magnitudes[np.append(self.believed, 0)[currents.signals.clock] < 0] = np.nan
+        return currents
+
+    def hints(self, closed: Mask, currents: Currents | None = None) -> Floats:
+        """Return the log odds that orders and currents add to each branch's switching from this topology."""
+        states = currents.states(self.case) if currents else np.zeros(len(closed), np.int64)
+        orders = self.memory.ledger.orders
+        return hints_of(closed, states, [branch for branch in orders if orders[branch].closed != closed[branch]])
 
     def close_after(self, now: Micros, span: Micros) -> None:
         self.memory.due = now + (0 if self.slow else span)
@@ -105,14 +171,14 @@ class Watch:
         memory.due = min(now + SWINGS_FADE + LEVEL_SPAN, memory.aftermath.onset + WINDOW)
         return memory.aftermath
 
-    def classifier(self, closed: Mask, before: Floats, change: Change) -> Classifier | None:
-        return Classifier.of(self.pre_events, closed, self._believable(before), change)
+    def classifier(self, closed: Mask, before: Floats, change: Change, currents: Currents | None) -> Classifier | None:
+        return Classifier.of(self.pre_events, closed, self._believable(before), change, self.hints(closed, currents))
 
     def prepare_classifier(self, closed: Mask, before: Floats, regimes: tuple[bool, ...]) -> None:
         prepare(self.pre_events, closed, self._believable(before), self.memory.tape.angles[-1], regimes)
 
-    def emitter(self, classifier: Classifier, now: Micros, onset: Micros, evidence: dict[str, Any]) -> EventEmitter:
-        return EventEmitter(self.memory.ledger, self.book, classifier.grid, now, onset, evidence)
+    def emitter(self, grid: Grid, now: Micros, onset: Micros, evidence: dict[str, Any]) -> EventEmitter:
+        return EventEmitter(self.memory.ledger, self.book, grid, now, onset, evidence)
 
     def blame_clocks(self, emitter: EventEmitter, classifier: Classifier, verdict: Verdict) -> dict[int, float]:
         """Raise a fault for each channel of the likeliest clock, and return how far each jumped."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import MINUTE, Micros
+from monitor.power.detection import instability, orders, trend
 from monitor.power.detection.fitting import evenly, level_frames
 from monitor.power.detection.frame_buffer import LOOKBACK
 from monitor.power.detection.jumps import increments_of
@@ -13,8 +14,10 @@ from monitor.power.detection.ledger import EventEmitter, end_disturbance, follow
 from monitor.power.detection.watch import LEAST_SAMPLES, SHORT_WINDOW, WINDOW, PostEventWindow, Watch
 from monitor.power.diagnosis import islanding
 from monitor.power.diagnosis.classifier import Classifier
+from monitor.power.diagnosis.delays import delays_of
 from monitor.power.diagnosis.levels import Level, level_change, level_noise, level_of, unexplained
 from monitor.power.diagnosis.likelihood import Cause
+from monitor.power.diagnosis.priors import SHOWN_BY_CURRENT
 from monitor.power.diagnosis.verdict import BUS_CAUSES
 from monitor.power.physics.ambient import normalised_energy
 from monitor.power.physics.angles import relative
@@ -38,15 +41,17 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
     start = min(memory.window_start, stop - 1)
     onset = memory.aftermath.onset if memory.aftermath else int(buffer.times[start])
     frames = buffer.clean(level_frames(buffer.times[:stop], start))
-    end_disturbance(ledger, watch.book, now)
-    level = level_of(frames, watch.islands, watch.case_angles)
+    level, passing = level_of(frames, watch.islands, watch.case_angles), ledger.disturbance
     if _follow_islands(watch, frames, level, onset, now):
         level = level_of(frames, watch.islands, watch.case_angles)
-    else:
-        samples = _test(watch, level, onset, now)
+        instability.follow(watch, now)
+    elif not instability.follow(watch, now):
+        samples = _test(watch, level, onset, now, startled)
         if len(samples) and not memory.aftermath:
             learned.levels.learn(samples[evenly(0, len(samples), LEVEL_SAMPLES)], watch.shape)
     learned.baseline, learned.swings = level.angles, level.deviations
+    if passing == ledger.disturbance:
+        end_disturbance(ledger, watch.book, now)
 
     interval = learned.interval
     if stop > LOOKBACK // 2:
@@ -59,6 +64,8 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
             learned.steps.learn(watch.metric.tamed(increments), watch.shape)
         elif watch.believed.max() >= 0:
             learned.steps.learn_robustly(increments, watch.shape, watch.believed)
+        if now >= memory.lesson or learned.bends is None:
+            _learn_from_trend(watch)
         memory.lesson = now + BETWEEN_LESSONS
     if wanted or interval != learned.interval:
         watch.refresh()
@@ -66,11 +73,27 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
     kept = max(0, stop - LOOKBACK)
     buffer.keep(kept, len(buffer))
     memory.aftermath, memory.window_start = None, stop - kept
-    waiting = ledger.clocks or ledger.disturbance or _separating(watch) or learned.levels.rolling.weight < LEAST_SAMPLES
+    if not startled:
+        orders.follow(watch, now)
+    waiting = (
+        ledger.clocks
+        or ledger.disturbance
+        or ledger.instability
+        or _separating(watch)
+        or learned.levels.rolling.weight < LEAST_SAMPLES
+    )
     watch.close_after(now, SHORT_WINDOW if waiting or watch.metric is None else WINDOW)
 
 
-def _test(watch: Watch, level: Level, onset: Micros, now: Micros) -> Floats:
+def _learn_from_trend(watch: Watch) -> None:
+    memory, learned = watch.memory, watch.memory.learned
+    if watch.records and not (memory.aftermath or memory.ledger.instability) and watch.believed.max() >= 0:
+        samples = memory.trend.grid_of(watch.channels, watch.now)
+        learned.delays = delays_of(samples[:, : len(watch.buses)], trend.RATE, watch.shape, learned.delays)
+        learned.bends = trend.learned_variances(samples, watch.channels, watch.believed, learned.bends)
+
+
+def _test(watch: Watch, level: Level, onset: Micros, now: Micros, startled: bool) -> Floats:
     """Test a level against the baseline, and return samples of its ambient change to learn from."""
     memory, post_event, learned = watch.memory, watch.memory.aftermath, watch.memory.learned
     moved = relative(level.angles - learned.baseline, watch.islands)
@@ -88,9 +111,11 @@ def _test(watch: Watch, level: Level, onset: Micros, now: Micros) -> Floats:
     memory.level_ratio = normalised_energy(moved, noise + watch.shape.scaling_covariance, believed) / MARGIN
     step = post_event.verdict if post_event else None
     suspected = post_event and step and (post_event.fault or step.probability(Cause.SWITCHING) > WORTH_A_LOOK)
-    if memory.level_ratio > 1 or suspected:
-        closed = post_event.closed if post_event else memory.ledger.closed
-        classifier = watch.classifier(closed, learned.baseline, level_change(moved, noise, watch.shape))
+    closed = post_event.closed if post_event else memory.ledger.closed
+    # The latest currents of a window that a step cut short are from after that step.
+    currents = None if startled else watch.currents()
+    if memory.level_ratio > 1 or suspected or (currents and watch.hints(closed, currents).max() >= SHOWN_BY_CURRENT):
+        classifier = watch.classifier(closed, learned.baseline, level_change(moved, noise, watch.shape), currents)
         explained = classifier and _judge(watch, classifier, onset, now)
         watch.refresh()
         if explained:
@@ -119,10 +144,10 @@ def _judge(watch: Watch, classifier: Classifier, onset: Micros, now: Micros) -> 
     }
     switching = verdict.probability(Cause.SWITCHING)
     if post_event and post_event.switched:
-        emitter = watch.emitter(classifier, now, onset, evidence | {"confirmed": switching >= CERTAINTY})
+        emitter = watch.emitter(classifier.grid, now, onset, evidence | {"confirmed": switching >= CERTAINTY})
         emitter.confirm(verdict, post_event.switched)
         return True
-    emitter = watch.emitter(classifier, now, onset, {"test": "covariance"} | evidence)
+    emitter = watch.emitter(classifier.grid, now, onset, {"test": "covariance"} | evidence)
     if switching >= (CERTAINTY if step is None or fault else CERTAINTY_AFTER_JUMP):
         emitter.switch(verdict)
     elif step is None and verdict.probability(Cause.CLOCK) >= CERTAINTY:

@@ -9,7 +9,7 @@ from monitor.core.arrays import Floats, Ints, Mask
 from monitor.power.diagnosis.levels import Disconnections, greedy_disconnections
 from monitor.power.diagnosis.likelihood import Cause, Change, Likelihood
 from monitor.power.diagnosis.pre_event import PreEventCache, PreEventModel
-from monitor.power.diagnosis.priors import Priors
+from monitor.power.diagnosis.priors import RULED_OUT, Priors
 from monitor.power.diagnosis.switchings import MOST_BRANCHES, possible_branches
 from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
 from monitor.power.diagnosis.weighing import all_tell, telling_channels, weigh
@@ -20,7 +20,6 @@ CALM_AT_JUMP = 3.0  # ...when a frame stands out
 CALM_AT_LEVEL = 5.0  # ...when a level has moved, as it does with every change of load
 # The step test's verdict is carried into the covariance test at these odds against starting afresh.
 CARRIED, CARRIED_AFTER_FAULT = 1000, 3
-RULED_OUT = -100.0  # log prior of what the covariance test must not find
 FAULT_ELSEWHERE = 0.05  # the chance that a line which opens after a fault does not touch the faulted bus
 TRIP_AFTER_FAULT = 0.5
 CALM_AFTER_FAULT = float(np.log(1 - TRIP_AFTER_FAULT))
@@ -32,15 +31,18 @@ class Classifier:
 
     pre_event: PreEventModel
     change: Change
+    priors: Priors
 
     @classmethod
-    def of(cls, pre_events: PreEventCache, closed: Mask, before: Floats, change: Change) -> "Classifier | None":
+    def of(
+        cls, pre_events: PreEventCache, closed: Mask, before: Floats, change: Change, hints: Floats
+    ) -> "Classifier | None":
         grid = replace(pre_events.case, closed=closed)
         if (heard := _heard(grid, pre_events.buses, change.angles + before)) is None:
             return None
         telling = heard[telling_channels(grid, pre_events.buses[heard], change.of(heard))]
         pre_event = pre_events.pre_event(closed, before, heard, telling)
-        return cls(pre_event, change.of(telling)) if pre_event else None
+        return cls(pre_event, change.of(telling), pre_event.priors.hinted(hints)) if pre_event else None
 
     @property
     def grid(self) -> Grid:
@@ -53,7 +55,7 @@ class Classifier:
             # A real grid answers as at the instant, and a simulator that goes from power flow to power flow as settled.
             regimes = (False,) if self.change.dynamic else (False, True)
             both = (Likelihood(pre_event.response(settled), self.change) for settled in regimes)
-            return self._named(weigh(pre_event, both, pre_event.priors, CALM_AT_JUMP))
+            return self._named(weigh(pre_event, both, self.priors, CALM_AT_JUMP))
         shock = np.zeros((2, len(self.grid.buses)))
         for each in fault.of(*BUS_CAUSES):
             shock[:, each.elements[0]] += each.probability * np.array([each.active, each.reactive])
@@ -62,7 +64,7 @@ class Classifier:
 
     def level(self, step: Verdict | None = None, fault: Verdict | None = None) -> tuple[Verdict, Disconnections]:
         """Weigh a change of level. `step` is the verdict on the one event that it spans, `fault` on its start."""
-        priors = self._after_fault(fault) if fault else self.pre_event.priors
+        priors = self._after_fault(fault) if fault else self.priors
         calm = CALM_AFTER_FAULT if fault else CALM_AT_LEVEL
         found = greedy_disconnections(self.grid, self.pre_event.buses, self.change, priors.branches - calm)
         # An island that had split off would slip and have no level, or else have the level of a lost injection.
@@ -75,7 +77,10 @@ class Classifier:
             bridges = set(self.grid.graph().bridges.edges.tolist())
             likely = [each for each in step.explanations if each.probability > 1e-6]
             likely = [each for each in likely if each.cause != Cause.SWITCHING or bridges.isdisjoint(each.elements)]
-            priors = replace(priors, known={(e.cause, e.elements): weight + np.log(e.probability) for e in likely})
+            known = {(each.cause, each.elements): weight + np.log(each.probability) for each in likely}
+            if passing := step.probability(Cause.RECLOSING, Cause.TAP, *[Cause.FAULT] * (fault is None)):
+                known[Cause.NOTHING, ()] = weight + np.log(passing + step.probability(Cause.NOTHING))
+            priors = replace(priors, known=known)
             suggested = suggested + [each.elements for each in likely if each.cause == Cause.SWITCHING]
         likelihood = Likelihood(self.pre_event.response(settled=True), self.change)
         return self._named(weigh(self.pre_event, [likelihood], priors, calm, suggested)), found
@@ -86,13 +91,13 @@ class Classifier:
         at_bus = fault.buses(len(grid.buses))
         degrees = np.maximum(np.bincount(grid.ends[grid.closed].ravel(), minlength=len(at_bus)), 1)
         touching = (at_bus / degrees)[grid.ends].sum(axis=1) * grid.closed
-        usual = np.exp(self.pre_event.priors.branches)
+        usual = np.exp(self.priors.branches)
         elsewhere = FAULT_ELSEWHERE + 1 - at_bus.sum()
         with np.errstate(divide="ignore"):
             chances = np.log(
                 usual * elsewhere + TRIP_AFTER_FAULT * touching * usual / max(usual[grid.closed].max(), 1e-300)
             )
-        return replace(self.pre_event.priors, branches=chances, injections=float(np.log(elsewhere)), faults=-np.inf)
+        return replace(self.priors, branches=chances, injections=float(np.log(elsewhere)), faults=-np.inf)
 
     def _named(self, verdict: Verdict) -> Verdict:
         """Number a clock's channels as the site does."""

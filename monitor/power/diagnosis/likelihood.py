@@ -34,6 +34,9 @@ MOST_SOURCES = 400  # of error, of each kind; the smaller ones of a large grid d
 class Cause(StrEnum):
     NOTHING = "nothing"
     SWITCHING = "switching"
+    RECLOSING = "reclosing"
+    """A branch opened, and is closed again."""
+    TAP = "tap_change"
     LOAD = "load_step"
     GENERATOR = "generator_trip"
     FAULT = "short_circuit"

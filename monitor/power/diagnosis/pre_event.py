@@ -1,6 +1,6 @@
 """The grid as it stood before a change. None of it depends on the change, so it can be worked out ahead."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -62,9 +62,7 @@ class PreEventCache:
         return self._latest[key]
 
     def _build(self, closed: Mask, before: Floats, heard: Ints, telling: Ints) -> PreEventModel | None:
-        grid, buses = replace(self.case, closed=closed.copy()), self.buses
-        if not np.array_equal(closed, self.case.closed):
-            grid = flow.solve(grid) or grid
+        grid, buses = flow.switched(self.case, closed), self.buses
         vanished = np.isfinite(before)
         vanished[heard] = False
         priors = Priors.usual(grid, buses[heard], buses[vanished])

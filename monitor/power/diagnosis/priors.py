@@ -1,6 +1,7 @@
 """How likely each kind of event is, before the angles are seen."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +16,16 @@ LOAD_SHARE, GENERATOR_SHARE, FAULT_SHARE = 0.2, 0.1, 0.1
 UNWATCHED_CUT_WEIGHT = 0.003
 DARKENED_WEIGHT = 30.0  # ...but is far likelier than that if the PMUs beyond it fall silent
 SPLIT_WEIGHT = 0.1  # grids are run so that one trip seldom parts them, and a parting shows by its slip anyway
+RULED_OUT = -100.0  # log odds
+# Log odds for the switching of a branch whose current says that it has switched, or that an operator has ordered.
+SHOWN_BY_CURRENT, ORDERED = 12.0, 9.0
+
+
+def hints_of(closed: Mask, states: Ints, ordered: Iterable[int]) -> Floats:
+    """Return the log odds that each branch gains from `Currents.states` and from orders."""
+    hints = np.where(states == 0, 0.0, np.where((states > 0) == closed, RULED_OUT, SHOWN_BY_CURRENT))
+    hints[list(ordered)] += ORDERED
+    return hints
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +44,10 @@ class Priors:
     faults: float = 0.0
     known: dict[tuple[Cause, tuple[int, ...]], float] = field(default_factory=dict)
     """The log of what is added to the probability of events for which there is earlier evidence."""
+
+    def hinted(self, hints: Floats) -> "Priors":
+        usual = self.usual_branches * np.exp(np.minimum(hints, 0))
+        return replace(self, branches=self.branches + hints, usual_branches=usual)
 
     @classmethod
     def usual(cls, grid: Grid, buses: Ints, vanished: Ints) -> "Priors":

@@ -1,6 +1,7 @@
 """The outcome of weighing: each explanation with its probability."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.physics.grid import Grid
 
 FURTHER_BRANCH = 0.9
-BUS_CAUSES = (Cause.LOAD, Cause.GENERATOR, Cause.FAULT)
+BUS_CAUSES = (Cause.LOAD, Cause.GENERATOR, Cause.FAULT, Cause.TAP)
+LINE_CAUSES = (Cause.SWITCHING, Cause.RECLOSING)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,15 @@ class Verdict:
     explanations: tuple[Explanation, ...]
     """Best first."""
 
+    @classmethod
+    def merged(cls, variants: Iterable[Explanation]) -> "Verdict":
+        """Add up the variants of each explanation. It keeps the sizes of the likeliest."""
+        found: dict[tuple[Cause, tuple[int, ...]], Explanation] = {}
+        for each in sorted(variants, key=lambda each: -each.probability):
+            known = found.get((each.cause, each.elements), replace(each, probability=0.0))
+            found[each.cause, each.elements] = replace(known, probability=known.probability + each.probability)
+        return cls(tuple(sorted(found.values(), key=lambda each: -each.probability)))
+
     def probability(self, *causes: Cause) -> float:
         return sum(each.probability for each in self.of(*causes))
 
@@ -39,6 +50,19 @@ class Verdict:
         for each in self.of(*BUS_CAUSES):
             probabilities[each.elements[0]] += each.probability
         return probabilities
+
+    def likeliest_line(self, grid: Grid) -> int:
+        """Return the likeliest branch of the likeliest corridor, whether it stayed open or not."""
+        own = {each.elements[0]: 0.0 for each in self.of(*LINE_CAUSES)}
+        for each in self.of(*LINE_CAUSES):
+            own[each.elements[0]] += each.probability
+        return max(own, key=lambda line: (round(self.corridor(grid, line), 4), round(own[line], 4), -line))
+
+    def corridor(self, grid: Grid, branch: int) -> float:
+        """Return the probability that this branch switched, or a circuit parallel to it."""
+        ends = sorted(grid.ends[branch])
+        lines = self.of(*LINE_CAUSES)
+        return sum(each.probability for each in lines if any(sorted(grid.ends[b]) == ends for b in each.elements))
 
     def likeliest_switching(self) -> tuple[int, ...]:
         """Return the likeliest set of branches; of those that are as likely, the first."""

@@ -1,7 +1,6 @@
 """Weighing all explanations of one change of angles against each other."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 
@@ -41,13 +40,10 @@ def weigh(
         usual[each.cause, each.elements] = max(each.log_prior, usual.get((each.cause, each.elements), -np.inf))
     earlier = [priors.known.get((e.cause, e.elements), -np.inf) - usual[e.cause, e.elements] for e, _ in weighed]
     probabilities = posterior(np.array([odds for _, odds in weighed]) + np.logaddexp(0, earlier))
-    merged: dict[tuple[Cause, tuple[int, ...]], Explanation] = {}
-    for index in np.argsort(-probabilities, kind="stable"):
-        hypothesis = weighed[index][0]
-        key = hypothesis.cause, hypothesis.elements
-        known = merged.get(key, Explanation(*key, 0.0, float(hypothesis.power.real), float(hypothesis.power.imag)))
-        merged[key] = replace(known, probability=known.probability + float(probabilities[index]))
-    return Verdict(tuple(sorted(merged.values(), key=lambda each: -each.probability)))
+    return Verdict.merged(
+        Explanation(each.cause, each.elements, probability, float(each.power.real), float(each.power.imag))
+        for (each, _), probability in zip(weighed, probabilities.tolist(), strict=True)
+    )
 
 
 def all_tell(grid: Grid, channels: int) -> bool:

@@ -90,6 +90,18 @@ class Ambient:
         self.floor, self.slope = float(floors[best]), float(floors[best] * ratios[best, 0])
 
 
+def quantiles(values: Floats, share: float) -> Floats:
+    """Return a quantile along the first axis without the NaNs, many times faster than `np.nanquantile`."""
+    if not len(values):
+        return np.full(values.shape[1:], np.nan)
+    places = (share * np.isfinite(values).sum(axis=0)).astype(np.int64)
+    return np.asarray(np.take_along_axis(np.sort(values, axis=0), np.asarray(places)[None], axis=0)[0])
+
+
+def medians(values: Floats) -> Floats:
+    return quantiles(values, 0.5)
+
+
 @cache
 def energy_limit(freedom: int) -> float:
     return float(chdtri(max(freedom, 1), FALSE_ALARMS))

@@ -97,6 +97,12 @@ def solve(grid: Grid, shares: Floats | None = None, held: Mask | None = None) ->
     return None
 
 
+def switched(grid: Grid, closed: Mask) -> Grid:
+    """Return a solved grid in another topology, with its old voltages if that has no solution."""
+    changed = replace(grid, closed=closed.copy())
+    return changed if np.array_equal(closed, grid.closed) else solve(changed) or changed
+
+
 def flat_start(grid: Grid, held: Mask) -> Grid:
     """Guess voltages for a case with no solved state: those that undo its transformers' phase shifts.
 

@@ -12,9 +12,10 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.domain import Placement
 from monitor.core.errors import InputError
 from monitor.core.progress import progress
-from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.sensors import Sensor, SensorKind, Site
 from monitor.core.units import make_sensor
 from monitor.power.physics.ambient import energy_limit
+from monitor.power.physics.channels import UNITS, Channels, terminal_names
 from monitor.power.physics.grid import Grid
 from monitor.power.physics.response import Response
 from monitor.power.placement.visibility import (
@@ -37,22 +38,30 @@ MOST_BUSES = 10_000  # placing then takes about 2 GB
 
 
 def place(grid: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
-    taken = grid.bus_indices([sensor.element for sensor in existing])
+    channels = Channels(grid, Site("power", "", "UTC", "", existing))
+    taken, with_currents = channels.buses, len(channels.terminals) > 0
     free = np.setdiff1d(np.flatnonzero(grid.islands() >= 0), taken)
     if len(grid.buses) > MOST_BUSES:
         raise InputError(f"placing is limited to {MOST_BUSES} buses, and this grid has {len(grid.buses)}")
     if count > len(free):
         raise InputError(f"{count} PMUs were asked for, and only {len(free)} energised buses have none")
-    chosen = _choose(_Layout(grid), np.unique(taken), free, count) if count else []
-    names, added = {sensor.name for sensor in existing}, []
+    at_bus = [np.empty(0, np.int64)] * len(grid.buses)
+    if with_currents:  # then new PMUs are taken to send them too
+        order = np.argsort(grid.ends.ravel(), kind="stable")
+        at_bus = np.split(order, np.bincount(grid.ends.ravel(), minlength=len(grid.buses)).cumsum()[:-1])
+    chosen = _choose(_Layout(grid, channels.terminals, at_bus), np.unique(taken), free, count) if count else []
+    names, ends, added = {sensor.name for sensor in existing}, terminal_names(grid), []
     for bus in chosen:
-        options = (f"angle_{grid.buses[bus]}" + f"_{twin}" * (twin > 1) for twin in counting(1))
-        added.append(
-            make_sensor(next(name for name in options if name not in names), SensorKind.ANGLE, grid.buses[bus], "deg")
-        )
-        names.add(added[-1].name)
+        wanted = [(SensorKind.ANGLE, grid.buses[bus])]
+        wanted += [(kind, grid.buses[bus]) for kind in (SensorKind.VOLTAGE, SensorKind.FREQUENCY) if with_currents]
+        wanted += [(kind, ends[end]) for end in at_bus[bus] for kind in (SensorKind.CURRENT, SensorKind.CURRENT_ANGLE)]
+        for kind, element in wanted:
+            options = (f"{kind}_{element}" + f"_{twin}" * (twin > 1) for twin in counting(1))
+            added.append(make_sensor(next(name for name in options if name not in names), kind, element, UNITS[kind]))
+            names.add(added[-1].name)
 
-    view = visibility(grid, np.array([*taken, *chosen], dtype=np.int64))
+    terminals = np.concatenate([channels.terminals, *(at_bus[bus] for bus in chosen)])
+    view = visibility(grid, np.array([*taken, *chosen], dtype=np.int64), None, terminals)
     alike = {int(branch): group for group in view.groups() for branch in group}
     coverage: list[dict[str, str | float | None]] = [
         {
@@ -69,7 +78,10 @@ def place(grid: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
 class _Layout:
     """Sums over the chosen buses, from which the worth of one more follows without the others."""
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, terminals: Ints, at_bus: list[Ints]) -> None:
+        """The currents at `terminals` are measured, and a new PMU measures those `at_bus`."""
+        self._far_buses, self._at_bus = grid.ends[:, ::-1].ravel(), at_bus
+        self._seen, self._measured = np.zeros(len(grid.buses), dtype=bool), np.zeros(len(grid.branches), dtype=bool)
         buses = np.arange(len(grid.buses))
         trips = trip_signatures(grid, buses)
         response = Response(grid, buses, settled=False)
@@ -88,7 +100,21 @@ class _Layout:
         peaks, kept = np.maximum(np.maximum(trips.max(axis=0), -trips.min(axis=0)), 1e-30), min(NEARBY, trips.shape[1])
         self._nearby = np.array([np.sort(np.argpartition(-np.abs(row) / peaks, kept - 1)[:kept]) for row in trips])
 
+        self._measure(terminals)
+
+    def install(self, bus: int) -> None:
+        self.add(bus)
+        self._measure(self._at_bus[bus])
+
+    def _measure(self, terminals: Ints) -> None:
+        self._measured[terminals // 2] = True
+        for bus in self._far_buses[terminals].tolist():
+            self.add(bus)
+
     def add(self, bus: int) -> None:
+        if self._seen[bus]:
+            return
+        self._seen[bus] = True
         row = self._signatures[bus].astype(float)
         self._sums += row
         self._squares += row**2
@@ -96,18 +122,22 @@ class _Layout:
         self._count += 1
 
     def gain(self, bus: int) -> float:
-        """Return how many more trips would be named with this bus, than with one more that shows nothing."""
-        branches, count = self._nearby[bus], self._count + 1
-        columns = np.column_stack([branches, self._rivals[branches]])
-        row = self._signatures[bus, columns] * np.array([1.0, 0.0])[:, None, None]
-        sums = self._sums[columns] + row
-        energy = np.maximum(self._squares[columns] + row**2 - sums**2 / count, 0)
-        cross = self._products[branches] + row[..., :1] * row[..., 1:] - sums[..., :1] * sums[..., 1:] / count
+        """Return how many more trips would be named with a PMU here, than with one more that shows nothing."""
+        buses = np.unique(np.append(self._far_buses[self._at_bus[bus]], bus))
+        buses, branches = buses[~self._seen[buses]], self._nearby[bus]
+        columns, count = np.column_stack([branches, self._rivals[branches]]), self._count + max(len(buses), 1)
+        rows = self._signatures[buses[:, None, None], columns] * np.array([1.0, 0.0])[:, None, None, None]
+        sums = self._sums[columns] + rows.sum(axis=1)
+        energy = np.maximum(self._squares[columns] + (rows**2).sum(axis=1) - sums**2 / count, 0)
+        cross = self._products[branches] + (rows[..., :1] * rows[..., 1:]).sum(axis=1)
+        cross -= sums[..., :1] * sums[..., 1:] / count
         apart = separation(energy[..., :1], cross, energy[..., 1:], self._spreads)
         # Heavy tails, as in the detector, keep rewarding a margin that a Gaussian would call enough.
         confusion = (1 / (1 + apart / 4) ** 2).sum(axis=-1)
-        named = (chance_seen(energy[..., 0], energy_limit(count - 1), count - 1) / (1 + confusion)).sum(axis=-1)
-        return round(float(named[0] - named[1]), 6)
+        named = chance_seen(energy[..., 0], energy_limit(count - 1), count - 1) / (1 + confusion)
+        named[:, self._measured[branches]] = 1
+        named[0, np.isin(branches, self._at_bus[bus] // 2)] = 1
+        return round(float(named[0].sum() - named[1].sum()), 6)
 
 
 def _choose(layout: _Layout, taken: Ints, free: Ints, count: int) -> list[int]:
@@ -120,7 +150,7 @@ def _choose(layout: _Layout, taken: Ints, free: Ints, count: int) -> list[int]:
         gains[checked] = [layout.gain(bus) for bus in free[checked].tolist()]
         best = checked[gains[checked].argmax()]
         chosen.append(int(free[best]))
-        layout.add(chosen[-1])
+        layout.install(chosen[-1])
         free, gains = np.delete(free, best), np.delete(gains, best)
     return chosen
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 from scipy.special import expit
 
@@ -17,6 +18,7 @@ TYPICAL_NOISE = np.radians(0.01)  # of one channel's increments, where no histor
 SHAPE_ERROR = 0.02  # of a signature's length: what the model's errors add to it along any one direction
 AMPLITUDE_ERROR = 0.15
 LOOK_ALIKE = 4.0  # squared standard deviations between two signatures, within which the wrong one is often named
+MOST_FAR_ENDS = 2000  # which bounds memory
 BRANCHES_AT_ONCE = 256
 SOLVED_AT_ONCE = 16  # columns; more no longer fit in the CPU's cache
 
@@ -95,19 +97,31 @@ class Visibility:
         }
 
 
-def visibility(grid: Grid, buses: Ints, covariance: Floats | None = None) -> Visibility:
-    """`covariance` is that of the channels' increments."""
+def visibility(grid: Grid, buses: Ints, covariance: Floats | None = None, terminals: Ints | None = None) -> Visibility:
+    """`covariance` is that of the channels' increments, and the currents at these `terminals` are measured.
+
+    A measured current shows its own branch's trip, and counts as one more angle at the branch's far end.
+    """
+    terminals = np.empty(0, np.int64) if terminals is None else terminals
+    measured = np.isin(np.arange(len(grid.branches)), terminals // 2)
+    far = np.setdiff1d(grid.ends.ravel()[terminals[grid.closed[terminals // 2]] ^ 1], buses)[:MOST_FAR_ENDS]
+    noise = TYPICAL_NOISE**2 * np.eye(len(buses)) if covariance is None else covariance
+    noise, buses = (
+        block_diag(noise, np.median(np.diag(noise) if len(buses) else 0) * np.eye(len(far))),
+        np.append(buses, far),
+    )
     count, islands = len(grid.branches), grid.islands()
     in_service = grid.closed & (islands[grid.ends[:, 0]] >= 0)
     if np.count_nonzero(islands[buses] >= 0) < 2:
         nothing = np.zeros(count, dtype=bool)
         return Visibility(in_service, np.zeros(count), nothing, nothing, np.arange(count))
-    metric = Metric(TYPICAL_NOISE**2 * np.eye(len(buses)) if covariance is None else covariance, islands[buses])
+    metric = Metric(noise, islands[buses])
     signatures = trip_signatures(grid, buses)
     white = metric.matrix.T @ signatures
     energy = (white**2).sum(axis=0)
     seen, like_injection = chance_seen(energy, metric.limit, metric.freedom) > 0.5, grid.cuts_off_unwatched(buses)
-    named, pairs = np.flatnonzero(seen & ~like_injection), [np.empty((0, 2), np.int64)]
+    seen, like_injection = seen | (measured & in_service), like_injection & ~measured
+    named, pairs = np.flatnonzero(seen & ~like_injection & ~measured), [np.empty((0, 2), np.int64)]
     white, energy = white[:, named], energy[named]
     for start in range(0, len(named), BRANCHES_AT_ONCE):
         rows = slice(start, start + BRANCHES_AT_ONCE)

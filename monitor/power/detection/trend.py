@@ -1,0 +1,127 @@
+"""Ten samples a second of every signal, and the test for steps that filters have spread over many frames.
+
+A signal's *bend* is its second difference over 0.2 s, x(t) − 2·x(t − 0.2) + x(t − 0.4), which no filter of
+IEEE C37.118 hides a step from. Angles are taken against the mean of their island.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import chdtri
+
+from monitor.core.arrays import Floats, Ints
+from monitor.core.clock import SECOND, Micros
+from monitor.core.readings import Readings
+from monitor.power.detection.recorder import Recorder
+from monitor.power.diagnosis.stability import OFF_FREQUENCY
+from monitor.power.physics.ambient import LEAST_NOISE, quantiles
+from monitor.power.physics.angles import TURN, relative, wrap
+from monitor.power.physics.channels import Channels
+
+RATE = 10  # samples a second
+CELL = SECOND // RATE
+SPAN = 20 * SECOND
+LAG = 2  # samples
+LIMIT = 40.0  # squared standard deviations of any one signal's bend
+FAINT_EVERY = 40  # s: how often noise alone may call for a closer look
+NOISE_PEAK = 16.0  # what noise alone reaches in a few seconds
+LIVELY_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
+RECENT, PRECURSOR, LEAST_RECENT = 20, 3, 6  # samples
+LEARNING_RATE, FASTEST_GROWTH = 0.25, 4.0  # of the variances, for each lesson
+
+
+class Alarm(Enum):
+    STEP = auto()
+    FAINT = auto()
+    """An angle may have stepped. All frames around it, and not just the samples, have to be looked at."""
+    TURNING = auto()
+    """The angles turn as if far off frequency."""
+
+
+@dataclass
+class Trend:
+    samples: Recorder = field(default_factory=Recorder)
+    """The channels' `screened` signals, and in a last column the largest squared bend."""
+    latest: int = -(2**62)
+    """The cell of the last sample."""
+
+    def grid_of(self, channels: Channels, now: Micros, span: Micros = SPAN - CELL) -> Floats:
+        """Return the signals (samples, signals) since the first that is within `span`."""
+        samples = self.samples.since((now - span) // CELL * CELL, len(channels.screened) + 1)
+        return spaced(samples)[:, :-1]
+
+    def scan(
+        self, frames: Readings, channels: Channels, variances: Floats | None, islands: Ints, until: Micros | None
+    ) -> tuple[int, Alarm] | None:
+        """Sample frames until one gives an alarm, and return which. If `until` is None, there are no alarms.
+
+        Turning is looked for only before `until`.
+        """
+        if frames.times[-1] // CELL == self.latest:
+            return None
+        chosen = firsts(frames.times, self.latest)
+        times, width = frames.times[chosen], len(channels.screened) + 1
+        cells, context = times // CELL, RECENT + PRECURSOR
+        earlier, first = self.samples.since((cells[0] - context) * CELL, width), cells[0] - context
+        table, rows = np.full((cells[-1] - first + 1, width), np.nan), cells - first
+        table[earlier.times // CELL - first] = earlier.values
+        table[rows, :-1] = channels.screen(frames.values[chosen])
+        steps = faint = np.zeros(len(rows), dtype=bool)
+        if variances is not None:
+            squares = bends(table[context - 2 * LAG :, :-1], channels, islands) ** 2 / variances
+            table[context:, -1] = np.fmax.reduce(squares, axis=1)
+            least = float(chdtri(1, 1 / (FAINT_EVERY * RATE * len(variances))))
+            if until is not None and ((largest := table[rows, -1]) > least).any():
+                recent = sliding_window_view(table[:, -1], RECENT)[rows - context]
+                excess = largest - LIVELY_MARGIN * np.fmax(np.fmax.reduce(recent, axis=1) - NOISE_PEAK, 0)
+                excess *= np.isfinite(recent).sum(axis=1) >= LEAST_RECENT
+                steps, faint = excess > LIMIT, excess > least
+        # A few channels are enough: the window's test decides.
+        few = slice(min(3, len(islands)))
+        turns = np.fmin.reduce(np.abs(wrap(table[rows, few] - table[rows - 1, few])), axis=1)
+        turning = turns > TURN * OFF_FREQUENCY / RATE
+        alarms = rows[:0] if until is None else np.flatnonzero(faint | (turning & (times < until)))
+        taken = alarms[0] + 1 if len(alarms) else len(rows)
+        self.samples.add(Readings(times[:taken], table[rows[:taken]]), times[taken - 1] - SPAN)
+        self.latest = int(cells[taken - 1])
+        if not len(alarms):
+            return None
+        return int(chosen[alarms[0]]), Alarm.STEP if steps[alarms[0]] else Alarm.FAINT if faint[
+            alarms[0]
+        ] else Alarm.TURNING
+
+
+def firsts(times: Ints, latest: int) -> Ints:
+    """Return the first frame of each cell after `latest`."""
+    return np.flatnonzero(np.diff(times // CELL, prepend=latest))
+
+
+def spaced(samples: Readings) -> Floats:
+    """Return a row for each cell from the first sample's to the last's, NaN where there is none."""
+    rows = samples.times // CELL - samples.times[:1] // CELL
+    table = np.full((rows.max(initial=-1) + 1, samples.values.shape[1]), np.nan)
+    table[rows] = samples.values
+    return table
+
+
+def bends(samples: Floats, channels: Channels, islands: Ints) -> Floats:
+    """The signals of a PMU whose angle is in island -1 are NaN."""
+    found = samples[2 * LAG :] + samples[: -2 * LAG]
+    found -= 2 * samples[LAG:-LAG]
+    found[:, : len(islands)] = relative(found[:, : len(islands)], islands)
+    if islands.min() < 0:
+        found[:, np.append(islands, 0)[channels.screened.clock] < 0] = np.nan
+    return found
+
+
+def learned_variances(samples: Floats, channels: Channels, islands: Ints, known: Floats | None) -> Floats | None:
+    """Learn the bends' variances, by a quantile that neither events nor rounding upset."""
+    if len(samples) < 2 * RATE + 2 * LAG:
+        return known
+    variances = quantiles(bends(samples, channels, islands) ** 2, 0.9) / 1.645**2 + 6 * LEAST_NOISE**2
+    if known is None:
+        return np.asarray(variances)
+    blended = known + LEARNING_RATE * (np.minimum(variances, FASTEST_GROWTH * known) - known)
+    return np.where(np.isnan(blended), np.fmax(known, variances), blended)

@@ -1,0 +1,182 @@
+"""From an episode's recording to a verdict on it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import log_softmax
+
+from monitor.core.arrays import Floats, Ints
+from monitor.core.signatures import posterior
+from monitor.power.diagnosis.likelihood import Cause
+from monitor.power.diagnosis.priors import RULED_OUT, Priors
+from monitor.power.diagnosis.verdict import LINE_CAUSES, Explanation, Verdict
+from monitor.power.diagnosis.waveforms.errors import Projection, WaveformErrors
+from monitor.power.diagnosis.waveforms.matching import Fit, Matcher
+from monitor.power.diagnosis.waveforms.sequences import State, sequences
+from monitor.power.diagnosis.waveforms.transients import Transient, Waveforms
+from monitor.power.physics.channels import Quantity, Signals
+from monitor.power.physics.currents import Currents
+from monitor.power.physics.dynamics import Dynamics
+from monitor.power.physics.grid import Grid, hops
+from monitor.power.physics.operating_point import estimate
+
+UNSEEN = 0.08  # s at the end of the frames, in which a transient may have begun unnoticed
+LEAD = 0.5  # s before the first transient, which show the swings that were under way
+MOST_BUSES = 150  # that are simulated; the machines beyond them hold still
+MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes with the cube of their number
+EPICENTRES = 3
+SETTLED = 0.9
+# The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by this.
+TEMPERATURE, AFTER_FAULT = 1.5, 3.0
+# Those errors pile up as the rotors swing. So a later review asks mainly whether a line is back, and not which it is.
+LATER_TEMPERATURE, LATER_SWAY = 6.0, 1.5  # the most log odds that it may move between two lines
+LEAST_CARRIED, LINES_CARRIED = 0.003, 4
+
+Place: TypeAlias = tuple[bool, tuple[int, ...]]
+"""Whether it is a line, and an explanation's elements."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    signals: Signals
+    waveforms: Waveforms
+    buses: Ints
+    angles: Floats
+    """The mean of each angle channel before the episode, on `buses`."""
+    currents: Currents
+    """Likewise."""
+    after: Currents
+    """In the last frames."""
+    referenced: bool
+    """Whether the angles are given against one of them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Review:
+    verdict: Verdict
+    grid: Grid
+    """The operating point before the episode."""
+    transients: list[Transient]
+    faulted: bool
+    """Whether the leading explanation begins with a short circuit."""
+    one_pole: bool
+    """Whether it leaves one pole open."""
+    settled: bool
+    """Whether only another transient could change the verdict."""
+
+
+class Reviewer:
+    """Chooses the part of the grid and the signals that can speak to an episode, and weighs what happened there."""
+
+    def __init__(self, grid: Grid, recording: Recording, hints: Floats) -> None:
+        signals, islands = recording.signals, grid.islands()
+        order = np.argsort(-recording.waveforms.steps.max(axis=0), kind="stable")
+        order = order[islands[signals.bus[order]] == islands[signals.bus[order[0]]]]
+        region = np.argsort(hops(grid, signals.bus[order[:EPICENTRES]]), kind="stable")[:MOST_BUSES]
+        buses, angles = recording.currents.with_far_ends(grid, recording.buses, recording.angles)
+        known = np.isfinite(angles) & (islands[buses] >= 0)
+        priors = Priors.usual(grid, buses[known], buses[:0])
+        known &= np.isin(buses, region)
+        point = estimate(grid, buses[known], angles[known])
+
+        phased = np.isin(
+            signals.terminal, recording.currents.signals.terminal[recording.currents.wired_right(point.grid)]
+        )
+        usable = (signals.terminal < 0) | (phased != (signals.quantity == Quantity.CURRENT))
+        order = order[(usable & np.isin(signals.bus, region))[order]]
+        is_angle = signals.quantity[order] == Quantity.ANGLE
+        chosen = np.sort(np.append(order[is_angle][:MOST_ANGLES], order[~is_angle][:MOST_OTHERS]))
+        self._signals, self._waveforms = signals[chosen], recording.waveforms.of(chosen)
+        self._region = np.union1d(region, self._signals.far_buses(grid))
+        self._grid, self._priors, self._referenced = point.grid, priors.hinted(hints), recording.referenced
+        self._states = recording.after.states(grid)
+        inside = np.flatnonzero(np.isin(grid.ends, self._region).all(axis=1))
+        self._flow_spreads = np.zeros(len(grid.branches))
+        self._flow_spreads[inside] = point.flow_spread(inside)
+
+    def review(self, transients: list[Transient], stop: float, earlier: Verdict | None = None) -> Review:
+        """Weigh the waveforms until `stop`. `earlier` is the verdict on fewer of them."""
+        priors, carried = self._priors, _by_place(earlier) if earlier else {}
+        if named := earlier is not None and earlier.probability(*LINE_CAUSES) >= 0.5:
+            lines = [elements[0] for is_line, elements in carried if is_line][:LINES_CARRIED]
+            branches = np.full(len(priors.branches), -np.inf)
+            branches[lines] = np.log([carried[True, (line,)] + 1e-9 for line in lines])
+            priors = replace(priors, branches=branches)
+        matcher = self._matcher(transients, stop, priors, named)
+        fits = matcher.finalists()
+        if len(transients) == 1 and (reclosing := matcher.faint_reclosing(fits)):
+            other = self._matcher([*transients, reclosing], stop, priors, named)
+            if (refitted := other.finalists())[0].log_odds > fits[0].log_odds:
+                transients, matcher, fits = [*transients, reclosing], other, refitted
+        whole = stop >= self._waveforms.times[-1] - UNSEEN
+        rivals = matcher.without_physics()
+        explanations = [*map(self._explanation, fits), *(Explanation(cause, (), 0.0) for cause, _, _ in rivals)]
+        log_priors = np.array([fit.log_prior for fit in fits] + [prior for _, prior, _ in rivals])
+        densities = np.array([fit.log_odds - fit.log_prior for fit in fits] + [density for *_, density in rivals])
+        densities -= densities[: len(fits)].max()
+        log_priors[: len(fits)] += [RULED_OUT * (whole and self._contradicted(fit)) for fit in fits]
+        if named:
+            odds = _later_odds(explanations, log_priors, densities, carried)
+        else:
+            odds = _odds(explanations, log_priors, densities, AFTER_FAULT if fits[0].sequences.faulted else TEMPERATURE)
+        chances = posterior(odds).tolist()
+        verdict = Verdict.merged(replace(e, probability=p) for e, p in zip(explanations, chances, strict=True))
+        leader = verdict.explanations[0]
+        alike = [fit for fit in fits if (fit.sequences.cause, fit.elements) == (leader.cause, leader.elements)]
+        faulted, states = (alike[0].sequences.faulted, alike[0].sequences.states) if alike else (False, ())
+        # After a fault, a reclosing may be too faint to show as a transient, unless the line's current is measured.
+        shown = not faulted or (bool(states) and self._states[leader.elements[0]] < 0)
+        one_pole = states[-1:] == (State.ONE_POLE,)
+        return Review(verdict, self._grid, transients, faulted, one_pole, shown and leader.probability >= SETTLED)
+
+    def _matcher(self, transients: list[Transient], stop: float, priors: Priors, few: bool) -> Matcher:
+        projection = Projection(self._waveforms, transients[0].start - LEAD, stop, transients)
+        dynamics = Dynamics(self._grid, self._region, self._signals, projection.step, projection.of_cells)
+        candidates = sequences(dynamics, projection.timeline, priors, self._flow_spreads)
+        candidates = [each for each in candidates if each.states or not few]
+        return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
+
+    def _contradicted(self, fit: Fit) -> bool:
+        """Say whether a line's own current shows it in another state at the end than this sequence leaves it in."""
+        seen, states = self._states[fit.elements[0]] if fit.sequences.states else 0, fit.sequences.states
+        return bool(seen) and states[-1] != State.ONE_POLE and (states[-1] == State.CLOSED) != (seen > 0)
+
+    def _explanation(self, fit: Fit) -> Explanation:
+        cause, element = fit.sequences.cause, fit.elements[0]
+        if cause == Cause.TAP:
+            return Explanation(cause, (int(self._grid.ends[element, 0]),), 0.0)
+        if cause not in (Cause.LOAD, Cause.GENERATOR):
+            return Explanation(cause, fit.elements, 0.0)
+        power = self._grid.voltage[element] * np.conj(fit.lasting_current)
+        return Explanation(cause, fit.elements, 0.0, float(power.real), float(power.imag))
+
+
+def _odds(explanations: list[Explanation], log_priors: Floats, densities: Floats, temperature: float) -> Floats:
+    """`densities` are against the best fit's. How well noise alone fits does not depend on the machines."""
+    return log_priors + densities / np.where([each.cause == Cause.NOTHING for each in explanations], 1, temperature)
+
+
+def _later_odds(
+    explanations: list[Explanation], log_priors: Floats, densities: Floats, carried: dict[Place, float]
+) -> Floats:
+    """Keep each line near its `carried` probability, and share that among the sequences that it could have had."""
+    odds = log_priors + densities / LATER_TEMPERATURE + np.log(LEAST_CARRIED)
+    for place in {_place(each) for each in explanations if each.cause in LINE_CAUSES}:
+        own = np.array([_place(each) == place for each in explanations])
+        sway = max(densities[own].max() / LATER_TEMPERATURE, -LATER_SWAY)
+        odds[own] = np.log(carried[place] + 1e-9) + sway + log_softmax(log_priors[own] + densities[own] / AFTER_FAULT)
+    return np.asarray(odds)
+
+
+def _by_place(verdict: Verdict) -> dict[Place, float]:
+    """The likeliest first."""
+    chances: dict[Place, float] = defaultdict(float)
+    for each in verdict.explanations:
+        chances[_place(each)] += each.probability
+    return dict(sorted(chances.items(), key=lambda entry: -entry[1]))
+
+
+def _place(explanation: Explanation) -> Place:
+    return explanation.cause in LINE_CAUSES, explanation.elements

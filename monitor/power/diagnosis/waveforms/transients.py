@@ -1,0 +1,150 @@
+"""Finding the moments at which something switched, whatever filters the PMUs have."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from monitor.core.arrays import Floats, Ints, Mask
+from monitor.power.physics.ambient import LEAST_NOISE, energy_limit, quantiles
+from monitor.power.physics.angles import wrap
+
+REACH = 0.15  # s either side of a step, over which swings are a cubic
+RISE = 0.04  # s that a filtered step takes, between those of classes P and M
+RINGING = 0.3  # s either side of a transient, in which its filters' ringing hides a smaller one
+LONGEST_FAULT, USUAL_FAULT = 0.25, 0.08  # s
+SWING_LEFT = 0.004  # of a signal's range: what a cubic leaves of its swings
+FURTHER_EDGE = 0.3  # of what one step leaves: a second that explains this much is real
+MOST_TRANSIENTS = 3
+EARLIEST_ONSET = 0.45  # s before the trigger
+SPIKE = 8.0  # times a signal's noise and its move from the frame before to the one after
+
+
+@dataclass(frozen=True)
+class Transient:
+    """Times are in seconds of the waveforms. If it is one step, that came at `middle`."""
+
+    start: float
+    middle: float
+    end: float
+
+    @classmethod
+    def at(cls, middle: float) -> "Transient":
+        return cls(middle - USUAL_FAULT / 2, middle, middle + USUAL_FAULT / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Waveforms:
+    """Signals at equal intervals, with angles unwrapped and holes bridged."""
+
+    interval: float
+    values: Floats
+    """(frames, signals)"""
+    missing: Mask
+    noise: Floats
+    """Each signal's standard deviation."""
+
+    @property
+    def times(self) -> Floats:
+        return np.arange(len(self.values)) * self.interval
+
+    @cached_property
+    def _scales(self) -> Floats:
+        powers = np.vander(self.times, 3)
+        swings = np.ptp(self.values - powers @ np.linalg.lstsq(powers, self.values)[0], axis=0)
+        return np.asarray(np.hypot(self.noise, SWING_LEFT * swings))
+
+    def of(self, signals: Ints) -> "Waveforms":
+        return Waveforms(self.interval, self.values[:, signals], self.missing[:, signals], self.noise[signals])
+
+    @cached_property
+    def steps(self) -> Floats:
+        """Return the squared standard deviations by which each signal steps or dips at each frame."""
+        reach = max(3, round(REACH / self.interval))
+        lags = np.arange(-reach, reach + 1) * self.interval
+        shapes = np.column_stack([np.vander(lags, 4), self._step(lags), self._step(2 * RISE - np.abs(2 * lags))])
+        kernels, energy = np.linalg.qr(shapes)[0][:, 4:], np.zeros(self.values.shape)
+        if len(self.values) > 2 * reach:
+            fits = sliding_window_view(self.values / self._scales, len(lags), axis=0) @ kernels
+            holed = sliding_window_view(self.missing, len(lags), axis=0).sum(axis=-1) > reach // 2
+            energy[reach:-reach] = (fits**2).sum(axis=-1) * ~holed
+        return energy
+
+    def transients(self, trigger: float) -> tuple[list[Transient], float]:
+        """List them in order of time, and say how far the strongest stands out, against the limit.
+
+        One is known to lie near the `trigger`, however faint it is.
+        """
+        steps, times, found = self.steps, self.times, list[Transient]()
+        ratios = np.maximum(steps.sum(axis=1) / energy_limit(2 * steps.shape[1]), steps.max(axis=1) / energy_limit(4))
+        ratios[times < trigger - EARLIEST_ONSET] = 0
+        strongest = float(ratios.max())
+        ratios[np.where(np.abs(times - trigger) <= EARLIEST_ONSET, ratios, -1).argmax()] += 1
+        while len(found) < MOST_TRANSIENTS and ratios.max() >= 1:
+            found.append(each := self._timed(peak := float(times[ratios.argmax()])))
+            ratios[(min(each.start, peak) - RINGING < times) & (times < max(each.end, peak) + RINGING)] = 0
+        return sorted(found, key=lambda each: each.start), strongest
+
+    def _timed(self, peak: float) -> Transient:
+        """Fit one step near the peak, and then two."""
+        edges = peak + np.arange(-LONGEST_FAULT, LONGEST_FAULT, 0.01)
+        close = np.abs(edges - peak) <= 2 * RISE
+        gram, fits, _ = self._fits(edges[close], peak, 2 * RISE + REACH)
+        middle = float(edges[close][np.argmax(np.diag(fits) / np.diag(gram))])
+        gram, fits, energy = self._fits(edges, peak, LONGEST_FAULT + REACH)
+        own, apart = np.diag(gram), edges - edges[:, None]
+        one = np.max(np.diag(fits) / own * close)
+        allowed = (apart >= RISE) & (apart <= LONGEST_FAULT) & (close | close[:, None])
+        both = np.outer(np.diag(fits), own) + np.outer(own, np.diag(fits)) - 2 * gram * fits
+        two = both / np.where(allowed, np.outer(own, own) - gram**2 + 1e-12, np.inf)
+        if two.max() - one < max(FURTHER_EDGE * (energy - one), energy_limit(self.values.shape[1])):
+            return Transient.at(middle)
+        start, end = np.unravel_index(two.argmax(), two.shape)
+        return Transient(float(edges[start]), middle, float(edges[end]))
+
+    def _fits(self, edges: Floats, centre: float, reach: float) -> tuple[Floats, Floats, float]:
+        """Take a smooth curve out of steps at these edges and out of the signals, near the centre.
+
+        Returns the steps' products with each other, the same through the signals, and the signals' energy.
+        """
+        near = np.abs(self.times - centre) <= reach
+        times, whole = self.times[near], ~self.missing[near].any(axis=0)
+        taper = np.cos((times - centre) / reach * 1.3)[:, None]
+        smooth = np.linalg.qr(taper * np.vander(times - centre, 5))[0]
+        shapes, values = self._step(times[:, None] - edges), self.values[near] / self._scales * (whole | ~whole.any())
+        shapes, values = (taper * each - smooth @ (smooth.T @ (taper * each)) for each in (shapes, values))
+        seen = shapes.T @ values
+        return shapes.T @ shapes + 1e-9 * np.eye(len(edges)), seen @ seen.T, float(np.sum(values**2))
+
+    def _step(self, lags: Floats) -> Floats:
+        return np.asarray(np.clip(lags / max(RISE, self.interval) + 0.5, 0, 1))
+
+
+def _unwrapped(angles: Floats) -> Floats:
+    return np.concatenate([angles[:1], wrap(angles[1:] - angles[:-1])]).cumsum(axis=0)
+
+
+def waveforms_of(values: Floats, angles: Mask, interval: float, calm: int) -> Waveforms:
+    """Take signals (frames, signals) at equal intervals, NaN where missing. The first `calm` frames show the noise."""
+    frames, even = np.arange(len(values)), values.copy()
+    frozen = (even[2:] == even[1:-1]) & (even[2:] == even[:-2]) & angles & (even[2:] != 0)
+    even[2:][frozen] = np.nan
+    # Far off its nominal frequency, a grid turns by more than half a turn within one hole.
+    even[:, angles] -= np.angle(np.nansum(np.exp(1j * np.diff(even[:, angles], axis=0)))) * frames[:, None]
+    moves = np.diff(even, axis=0)
+    moves[:, angles] = wrap(moves[:, angles])
+    bends = np.diff(moves, axis=0)
+    noise = np.hypot(np.nan_to_num(quantiles(np.abs(bends[: max(calm, 8)]), 0.8)) / (1.28 * np.sqrt(6)), LEAST_NOISE)
+    spikes = np.abs(bends) / 2 > SPIKE * (noise + np.abs(moves[1:] + moves[:-1]))
+    # A fault as short as one frame shows on most PMUs, and a wild value on its own.
+    even[1:-1][spikes & (4 * spikes[:, angles].sum(axis=1, keepdims=True) <= max(angles.sum(), 4))] = np.nan
+    missing = np.isnan(even)
+    for signal in np.flatnonzero(missing.any(axis=0)):
+        column, heard = even[:, signal], ~missing[:, signal]
+        if angles[signal]:
+            column[heard] = _unwrapped(column[heard])
+        column[:] = np.interp(frames, frames[heard], column[heard]) if heard.any() else 0
+    even[:, angles] = _unwrapped(even[:, angles])
+    even -= even[0].copy()
+    return Waveforms(interval, even, missing, noise)
