@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from urllib.parse import quote
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class Site:
 
     @property
     def source(self) -> str:
-        return f"/{self.domain}/{self.name}"
+        return quote(f"/{self.domain}/{self.name}")
 
     def names(self) -> list[str]:
         return [sensor.name for sensor in self.sensors]

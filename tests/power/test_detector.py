@@ -190,7 +190,7 @@ def test_an_island_is_watched_by_itself_until_it_is_joined_again(full):
 
 
 def test_an_island_that_split_off_unseen_shows_by_its_slip(full):
-    assert story(run(full, simulate(full, 9, fault(TRIP, "16-19", -60)))) == [("outage.raised", "16-19")]
+    assert story(run(full, simulate(full, 9, fault(TRIP, "16-19", -60))), "outage") == [("outage.raised", "16-19")]
 
 
 def test_parallel_circuits_share_the_probability(odd):

@@ -5,14 +5,17 @@ Any other step begins an episode, which is judged by its waveforms. When a windo
 its level with the one before, the grid's stability is checked, and the rolling covariances learn.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 
 import numpy as np
 
+from monitor.core.anomalies import Anomaly
 from monitor.core.arrays import Mask
 from monitor.core.clock import SECOND, Micros
 from monitor.core.detector import Detector
 from monitor.core.errors import InputError
+from monitor.core.events import Kind
 from monitor.core.files.names import Names, from_other_end
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
@@ -57,6 +60,24 @@ class PowerDetector(Detector[Memory]):
         if ledger.instability == subject:
             ledger.instability = None
         self._watch.refresh()
+
+    def _adopt(self, anomalies: Sequence[Anomaly]) -> list[str]:
+        """Keep the outages of branches that this model has too."""
+        ledger, branches = self.memory.ledger, self._case.branches
+        for anomaly in anomalies:
+            finding = anomaly.finding
+            if finding.kind == Kind.OUTAGE and (name := finding.candidates[0].element) in branches:
+                if ledger.closed[branch := branches.index(name)]:
+                    self.memory.learned.baseline[:] = np.nan  # the history is from before the outage
+                ledger.outages.setdefault(branch, anomaly.subject)
+                ledger.closed[branch] = False
+        self._rebuild()
+        return list(ledger.outages.values())
+
+    def _check_elements(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self._case.buses:
+                self._branch(name)
 
     def _check_switch(self, element: str) -> None:
         self._branch(element)

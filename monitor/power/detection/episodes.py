@@ -3,25 +3,24 @@
 It is reviewed just under a second after its latest transient, and once more when no other has followed.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import SECOND, Micros
 from monitor.core.readings import Readings
 from monitor.power.detection.frame_buffer import LOOKBACK
-from monitor.power.detection.watch import SHORT_WINDOW, Episode, Watch
+from monitor.power.detection.watch import LEAST_CLOCK_JUMP, SHORT_WINDOW, Episode, Watch
+from monitor.power.diagnosis.clocks import lone_jump
 from monitor.power.diagnosis.levels import level_of
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES
 from monitor.power.diagnosis.waveforms.review import UNSEEN, Recording, Review, Reviewer
-from monitor.power.diagnosis.waveforms.transients import EARLIEST_ONSET, Transient, waveforms_of
+from monitor.power.diagnosis.waveforms.transients import EARLIEST_ONSET, REACH, Transient, waveforms_of
 from monitor.power.physics import flow
 from monitor.power.physics.channels import Quantity
 from monitor.power.physics.currents import Currents
 
-LOOK_AFTER, LOOKED_AT = SECOND // 4, SECOND  # after a faint step, and back from then
+LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # after a faint step, and back from then
 FAINT = 23.0  # squared standard deviations of a step on one channel alone, from which it begins an episode
 BEFORE = 2 * SECOND  # the trigger, from when an episode's frames are read
 LEAST_BEFORE = SECOND // 5
@@ -34,6 +33,10 @@ LONGEST = 4 * SECOND
 LEAST_HEARD = 0.6  # of its frames before the trigger and of those after, for a signal to be used
 LINE_CERTAINTY = 0.5  # the probability that some line opened, from which the likeliest is named
 CERTAINTY = 0.7  # ...that anything happened, from which it is a disturbance
+LEAST_STRENGTH = 0.45  # of a transient that is reviewed
+NOTABLE = 10.0  # times the limit for noise: a smaller step that may be no line's raises nothing
+WORTH_WAITING = 0.1  # the probability of an outage from which a doubtful step is left to the covariance test
+LONE_CERTAINTY = 0.95  # claimed for a clock when nothing else moved
 ROUTINE = 0.9  # ...of a tap change, from which nothing is raised
 
 
@@ -44,10 +47,12 @@ def faint_step(watch: Watch) -> Micros | None:
         return None
     table, interval = _evenly(frames, watch.memory.learned.interval)
     angles = watch.channels.angles_of(table)[:, metric.watched]
-    waveforms = waveforms_of(angles, np.ones(angles.shape[1], dtype=bool), interval / SECOND, len(angles))
-    noise = np.maximum(waveforms.noise, np.sqrt(np.diag(metric.covariance)[metric.watched] / 2))
-    steps = replace(waveforms, noise=noise).steps.max(axis=1)
-    return int(frames.times[0] + steps.argmax() * interval) if steps.max() > FAINT + 2 * np.log(len(noise)) else None
+    calm = len(angles) - round((LOOK_AFTER + EARLIEST_ONSET * SECOND) / interval)
+    steps = waveforms_of(angles, np.ones(angles.shape[1], dtype=bool), interval / SECOND, calm).steps.max(axis=1)
+    steps[: max(calm, 0)] = 0
+    return (
+        int(frames.times[0] + steps.argmax() * interval) if steps.max() > FAINT + 2 * np.log(angles.shape[1]) else None
+    )
 
 
 def begin(watch: Watch, trigger: Micros) -> None:
@@ -61,9 +66,13 @@ def follow(watch: Watch, episode: Episode) -> None:
     if (recorded := _recording(watch, episode)) is None:
         return end(watch)
     origin, recording = recorded
-    transients, ratio = recording.waveforms.transients((episode.trigger - origin) / SECOND)
-    # The swings after an event can grow quickly enough to set off the trigger, but they hold no step.
-    if ratio < 1 and watch.memory.aftermath and episode.reviewed is None:
+    transients = recording.waveforms.transients((episode.trigger - origin) / SECOND)
+    if _blame_clocks(watch, recording, transients, origin):
+        return follow(watch, episode)
+    # Swings and frozen PMUs set off the trigger too, but leave no step. After an event, a faint one is a swing's.
+    if episode.reviewed is None and max(each.strength for each in transients) < (
+        1 if watch.memory.aftermath else LEAST_STRENGTH
+    ):
         return end(watch)
     ripe = _time(origin, transients[-1].start + RIPE)
     due = _time(origin, transients[0].start + RIPE) if episode.reviewed is None else ripe
@@ -82,7 +91,7 @@ def follow(watch: Watch, episode: Episode) -> None:
         return end(watch)
     if last and delay:
         origin, recording = _recording(watch, episode, delay) or recorded
-        transients = recording.waveforms.transients((episode.trigger - origin) / SECOND)[0]
+        transients = recording.waveforms.transients((episode.trigger - origin) / SECOND)
     episode.reviewed, stop = watch.now, recording.waveforms.times[-1] - UNSEEN
     while len(transients) > 1 and transients[-1].end > stop - UNSEEN:
         stop = min(stop, transients.pop().start - UNSEEN)
@@ -94,7 +103,7 @@ def follow(watch: Watch, episode: Episode) -> None:
             [each for each in transients if each.end < early - UNSEEN] or transients[:1], early
         ).verdict
     review = reviewer.review(transients, stop, earlier)
-    if len(transients) > 1 and review.verdict.probability(Cause.UNKNOWN) > 0.5:
+    if len(transients) > 1 and transients[1].strength > NOTABLE and review.verdict.probability(Cause.UNKNOWN) > 0.5:
         return _split(watch, episode, reviewer, transients, origin)
     if not _write(watch, episode, review, origin) or last:
         return end(watch)
@@ -122,6 +131,25 @@ def end(watch: Watch) -> None:
     memory.due = max(memory.due, min(watch.now + SHORT_WINDOW // 2, post_event.onset + 6 * SHORT_WINDOW))
 
 
+def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient], origin: Micros) -> bool:
+    """Raise a fault for PMUs whose angle alone jumped, which takes them out of the episode. Say if there were any."""
+    waveforms = recording.waveforms
+    for transient in transients:
+        if (change := waveforms.change(transient)) is None:
+            continue
+        angles, channels = change[waveforms.angles], recording.signals.clock[waveforms.angles]
+        jumps, jumped = angles - np.median(angles), lone_jump(angles)
+        others = waveforms.steps[np.abs(waveforms.times - transient.middle) < REACH][:, ~waveforms.angles]
+        if jumped.any() and np.abs(jumps).max() >= LEAST_CLOCK_JUMP and others.max(initial=0) < NOTABLE * FAINT:
+            emitter = watch.emitter(watch.case, watch.now, _time(origin, transient.middle), {"test": "waveform"})
+            for channel, jump in zip(channels[jumped].tolist(), jumps[jumped].tolist(), strict=True):
+                emitter.clock(channel, watch.names[channel], jump, LONE_CERTAINTY)
+                watch.memory.learned.baseline[channel] += jump
+            watch.refresh()
+            return True
+    return False
+
+
 def _split(watch: Watch, episode: Episode, reviewer: Reviewer, transients: list[Transient], origin: Micros) -> None:
     """No one element explains all the transients: decide on the first, and let the second begin a new episode."""
     _write(watch, episode, reviewer.review(transients[:1], transients[1].start - UNSEEN), origin)
@@ -138,6 +166,8 @@ def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bo
     emitter = watch.emitter(review.grid, watch.now, episode.onset, {"test": "waveform", "after_fault": review.faulted})
     line = verdict.likeliest_line(review.grid) if verdict.probability(*LINE_CAUSES) >= LINE_CERTAINTY else None
     happened = verdict.probability(*LINE_CAUSES, *BUS_CAUSES, Cause.UNKNOWN) >= CERTAINTY
+    notable = max(each.strength for each in review.transients) > NOTABLE
+    happened &= notable or verdict.probability(*LINE_CAUSES) > WORTH_WAITING
     back = verdict.probability(Cause.RECLOSING) > verdict.probability(Cause.SWITCHING)
     if episode.switched and verdict.probability(Cause.UNKNOWN) > 0.5:
         return False  # the earlier review explained what it saw

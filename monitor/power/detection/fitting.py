@@ -12,7 +12,7 @@ from monitor.core.health import Patience
 from monitor.core.readings import Readings
 from monitor.core.sensors import SensorKind, Site
 from monitor.power.detection import trend
-from monitor.power.diagnosis.delays import delays_of
+from monitor.power.diagnosis.clocks import delays_of
 from monitor.power.diagnosis.levels import level_of
 from monitor.power.diagnosis.topology import corrected_topology
 from monitor.power.physics import flow

@@ -21,7 +21,7 @@ def follow(watch: Watch, now: Micros) -> bool:
     share = stability.HYSTERESIS if earlier else 1.0
     frames = memory.recorder.since(watch.now - SPAN, channels.width)
     if earlier and len(frames) < FRAMES_SAMPLED and not watch.slow and watch.records:
-        return earlier.evidence["cause"] == stability.OUT_OF_STEP  # just after a gap, nothing is known to have ended
+        return watch.out_of_step  # just after a gap, nothing is known to have ended
     angles, islands = Readings(frames.times, channels.angles_of(frames.values)), watch.believed
     samples = memory.trend.grid_of(channels, watch.now)[:, : len(islands)]
     frequency = stability.off_frequency(angles, islands, frames.values[:, channels.frequencies], share)

@@ -80,7 +80,7 @@ class EventEmitter:
         return chosen
 
     def name_line(self, verdict: Verdict, branch: int, raised: tuple[int, ...], back: bool) -> tuple[int, ...]:
-        """Raise an episode's outage, or correct the one that it has `raised`. Clear it at once if the line is `back`."""
+        """Raise an episode's outage, or correct the one that it has `raised`. Clear it if the line is `back`."""
         finding, ledger = self._outage(verdict, branch, (branch,)), self.ledger
         if raised:
             subject, ledger.closed[raised[0]] = ledger.outages.pop(raised[0]), True

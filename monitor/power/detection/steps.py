@@ -4,10 +4,12 @@ import numpy as np
 
 from monitor.core.clock import SECOND, Micros
 from monitor.power.detection import episodes
+from monitor.power.detection.episodes import NOTABLE, WORTH_WAITING
 from monitor.power.detection.frame_buffer import LONGEST_EPISODE
 from monitor.power.detection.jumps import JumpFrames
 from monitor.power.detection.watch import SHORT_WINDOW, Jump, Watch
 from monitor.power.diagnosis.classifier import Classifier
+from monitor.power.diagnosis.clocks import lone_jump
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
 
@@ -17,8 +19,7 @@ CERTAINTY = 0.7  # the probability at which a jump is called an outage, a distur
 PROMPT_CERTAINTY = 0.9  # ...and called so without waiting to see whether it was the start of a short circuit
 # A short circuit shakes the rotors, so a pair, or a line less certain than this, is left to the covariance test.
 CERTAINTY_AFTER_FAULT = 0.99
-WORTH_WAITING = 0.1  # the probability of an outage from which a doubtful jump is left to the covariance test
-NOTABLE = 10.0  # times the threshold's energy: a smaller jump that nothing explains is only noise with heavy tails
+CERTAINTY_IF_FILTERED = 0.99  # for a line to be named without its waveforms, if filters have spread the jump
 
 
 def prepare(watch: Watch, jump: Jump) -> None:
@@ -40,7 +41,7 @@ def follow(watch: Watch, jump: Jump) -> None:
         return
 
     recorded = watch.records and onset - memory.tape.jumped > episodes.RINGING + episodes.LEAST_BEFORE
-    if recorded and not jumped.unfiltered:
+    if recorded and not jumped.unfiltered and (overdue or jumped.first_jump_frames() < jumped.jumping):
         memory.jump = None
         episodes.begin(watch, onset)
         return
@@ -59,10 +60,16 @@ def follow(watch: Watch, jump: Jump) -> None:
     first = jump.verdict if first_frames < jumped.jumping else None
     verdict = classifier.jump(first) if first or jump.verdict is None else jump.verdict
     prompt = max(map(verdict.probability, (Cause.SWITCHING, Cause.CLOCK))) >= PROMPT_CERTAINTY
-    if not (first_frames < jumped.jumping or overdue or prompt):
+    if recorded and not jumped.unfiltered:
+        # A fast PMU shows an event before slow ones do, which can pass for a jump of its clock.
+        clock = verdict.probability(Cause.CLOCK) >= PROMPT_CERTAINTY and lone_jump(classifier.change.angles).any()
+        doubtful = not (clock or verdict.certainty(classifier.grid) >= CERTAINTY_IF_FILTERED)
+    elif first_frames < jumped.jumping or overdue or prompt:
+        doubtful = recorded and _doubtful(verdict, first, classifier)
+    else:
         return
     memory.jump = None
-    if recorded and _doubtful(verdict, first, classifier):
+    if doubtful:
         episodes.begin(watch, onset)
     else:
         buffer.jumped = ended
@@ -77,9 +84,9 @@ def _doubtful(verdict: Verdict, first: Verdict | None, classifier: Classifier) -
         return (
             not (single and sure >= CERTAINTY_AFTER_FAULT)
             if first
-            else verdict.probability(Cause.SWITCHING) < CERTAINTY
+            else verdict.probability(Cause.SWITCHING) < PROMPT_CERTAINTY
         )
-    return first is not None or verdict.probability(*BUS_CAUSES, Cause.CLOCK) < CERTAINTY
+    return first is None and verdict.probability(*BUS_CAUSES, Cause.CLOCK) < CERTAINTY
 
 
 def _conclude(

@@ -124,4 +124,4 @@ def learned_variances(samples: Floats, channels: Channels, islands: Ints, known:
     if known is None:
         return np.asarray(variances)
     blended = known + LEARNING_RATE * (np.minimum(variances, FASTEST_GROWTH * known) - known)
-    return np.where(np.isnan(blended), np.fmax(known, variances), blended)
+    return np.asarray(np.where(np.isnan(blended), np.fmax(known, variances), blended))

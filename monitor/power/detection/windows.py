@@ -14,7 +14,7 @@ from monitor.power.detection.ledger import EventEmitter, end_disturbance, follow
 from monitor.power.detection.watch import LEAST_SAMPLES, SHORT_WINDOW, WINDOW, PostEventWindow, Watch
 from monitor.power.diagnosis import islanding
 from monitor.power.diagnosis.classifier import Classifier
-from monitor.power.diagnosis.delays import delays_of
+from monitor.power.diagnosis.clocks import delays_of
 from monitor.power.diagnosis.levels import Level, level_change, level_noise, level_of, unexplained
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import SHOWN_BY_CURRENT

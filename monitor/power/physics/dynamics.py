@@ -66,7 +66,7 @@ class Dynamics:
         Linear responses are given by their terms under `basis`, (terms, cells).
         """
         self.grid, self.region, self.signals, self.step, self.basis = grid, region, signals, step, basis
-        ties = grid.rating / (1j * SUBTRANSIENT)
+        ties = np.asarray(grid.rating / (1j * SUBTRANSIENT), complex)
         self.impedance = _impedance(grid, ties, region)
         self.machines = np.flatnonzero(grid.rating[region] > 0)
         """As places in the region, like all buses here."""
@@ -130,7 +130,9 @@ class Dynamics:
         flowing = signals.phasors(self.grid, near, voltages[..., self._far])
         flowing -= np.einsum("tck,cks->tcs", injected, self._measured_at[ports])
         before = signals.of(start, signals.phasors(self.grid, start, self.voltage[self._far]), start)
-        return Trajectory(signals.of(near + 1e-12, flowing, start) - before, voltages, states[:-1], drawn)
+        return Trajectory(
+            signals.of(np.asarray(near + 1e-12, complex), flowing, start) - before, voltages, states[:-1], drawn
+        )
 
     def _free(self, states: Floats) -> Complexes:
         emf = (self._emf + states[:, Rotor.DAMPER_Q] - 1j * states[:, Rotor.DAMPER_D]) * np.exp(1j * states[:, 0])

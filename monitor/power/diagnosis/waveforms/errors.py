@@ -114,16 +114,33 @@ class WaveformErrors:
         scale = np.median(sizes**2 / np.maximum(np.diag(anywhere), 1e-300))
         return [np.kron(kernel, scale * anywhere), np.kron(kernel, scale * anywhere / 10 + np.diag(sizes**2) / 10)]
 
-    def one_pmu(self) -> Floats:
-        """Return what a fault of the PMU that steps most would add: any waveform, on its signals alone."""
-        buses, sizes = self.dynamics.signals.bus, np.ptp(self._detrended(), axis=0)
-        own = buses == buses[self.projection.waveforms.steps.max(axis=0).argmax()]
-        steps = (
-            self.projection.of_cells
-            @ np.array([self.projection.timeline.step(t.middle) for t in self.projection.timeline.transients]).T
+    def one_pmu(self) -> list[Floats]:
+        """Return what a fault of the PMU that steps most would add: a jump of its clock, or any waveform at all."""
+        projection, buses = self.projection, self.dynamics.signals.bus
+        own = np.ptp(self._detrended(), axis=0) * (buses == buses[projection.waveforms.steps.max(axis=0).argmax()])
+        timeline, basis = projection.timeline, projection.of_frames
+        steps = projection.of_cells @ np.array([timeline.step(each.middle) for each in timeline.transients]).T
+        jumps = steps @ steps.T + (basis * self._during()) @ basis.T
+        anything = jumps + 4 * self._kernel + 1e-4 * np.eye(len(steps))
+        return [np.kron(jumps, np.diag((own * self._angles) ** 2)), np.kron(anything, np.diag(own**2))]
+
+    def _during(self) -> Floats:
+        """Mark the frames over which filters spread the transients."""
+        projection = self.projection
+        middles = np.array([(each.start + each.end) / 2 for each in projection.timeline.transients])
+        return np.asarray((np.abs(projection.times[:, None] - middles) < 0.1).any(axis=1), float)
+
+    def _frequency_wander(self) -> Floats:
+        """The frequency is a random walk, whose rate shows in the common angle before the event."""
+        projection, waveforms = self.projection, self.projection.waveforms
+        common, lag = waveforms.values[: waveforms.calm, self._angles].mean(axis=1), round(0.2 / waveforms.interval)
+        bends = common[2 * lag :] - 2 * common[lag:-lag] + common[: -2 * lag] if len(common) > 2 * lag else np.zeros(1)
+        rate, since = (
+            np.mean(bends**2) / (2 / 3 * (lag * waveforms.interval) ** 3),
+            projection.times - projection.times[0],
         )
-        kernel = steps @ steps.T + 4 * self._kernel + 1e-4 * np.eye(len(steps))
-        return np.kron(kernel, np.diag((own * sizes) ** 2))
+        early, late = np.minimum.outer(since, since), np.maximum.outer(since, since)
+        return np.asarray(rate * projection.of_frames @ (early**2 * (late / 2 - early / 6)) @ projection.of_frames.T)
 
     def _branches(self, voltages: Complexes, switched: Ints) -> Floats:
         """A branch's error acts at once. What it does to the rotors is small beside their own errors."""
@@ -151,10 +168,7 @@ class WaveformErrors:
         reach = np.ptp(values, axis=0) + noise
         variances = noise**2 + (FILTER * bends) ** 2 + missing * missing.sum(axis=0) * (4 * reach) ** 2
         blocks = np.einsum("kt,ts,lt->skl", basis, variances, basis, optimize=True)
-        during = sum(
-            np.abs(projection.times - (each.start + each.end) / 2) < 0.1 for each in projection.timeline.transients
-        )
-        for own in (GAIN * (basis @ values).T, FAULT_GAIN * (basis * during @ values).T):
+        for own in (GAIN * (basis @ values).T, FAULT_GAIN * (basis * self._during() @ values).T):
             blocks += own[:, :, None] * own[:, None, :]
         since = np.maximum(projection.times - self._onset + 0.05, 0)
         blocks += (OWN_WANDER * reach[:, None, None]) ** 2 * (basis @ np.minimum.outer(since, since) @ basis.T)
@@ -188,7 +202,7 @@ class WaveformErrors:
             rows.append(moved.reshape(len(inputs), motion.shape[1]))
         motion = np.vstack(rows)
         trends = basis @ np.column_stack([since, 0.01 * since**2, 0.003 * since**3])
-        turning = np.eye(len(basis)) if free_turn else trends @ trends.T
+        turning = np.eye(len(basis)) if free_turn else trends @ trends.T + self._frequency_wander()
         return np.asarray(motion.T @ motion + np.kron(turning, np.outer(angles, angles)))
 
 

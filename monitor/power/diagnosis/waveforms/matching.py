@@ -72,7 +72,8 @@ class Matcher:
     def without_physics(self) -> list[tuple[Cause, float, float]]:
         """Return the rivals that need no model of the grid, each with its log prior and log density."""
         stays = (len(self._projection.timeline.transients) - 1) * np.log(STAYS)
-        rivals = [(Cause.NOTHING, CALM + stays, 0.0), (Cause.CLOCK, ONE_PMU, self._errors.one_pmu())]
+        rivals: list[tuple[Cause, float, Floats | float]] = [(Cause.NOTHING, CALM + stays, 0.0)]
+        rivals += [(Cause.CLOCK, ONE_PMU, each) for each in self._errors.one_pmu()]
         rivals += [(Cause.UNKNOWN, UNKNOWN, each) for each in self._unknown]
         return [(cause, prior, _density(self._observed, self._errors.ambient + own)) for cause, prior, own in rivals]
 

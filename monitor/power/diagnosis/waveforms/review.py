@@ -27,6 +27,7 @@ LEAD = 0.5  # s before the first transient, which show the swings that were unde
 MOST_BUSES = 150  # that are simulated; the machines beyond them hold still
 MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes with the cube of their number
 EPICENTRES = 3
+SMALL_FLOW = 0.3  # of the median branch's
 SETTLED = 0.9
 # The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by this.
 TEMPERATURE, AFTER_FAULT = 1.5, 3.0
@@ -90,7 +91,10 @@ class Reviewer:
         chosen = np.sort(np.append(order[is_angle][:MOST_ANGLES], order[~is_angle][:MOST_OTHERS]))
         self._signals, self._waveforms = signals[chosen], recording.waveforms.of(chosen)
         self._region = np.union1d(region, self._signals.far_buses(grid))
-        self._grid, self._priors, self._referenced = point.grid, priors.hinted(hints), recording.referenced
+        # Steps of a few MW come all the time, and are far likelier than the trip of a line that carries as little.
+        flows = np.abs(point.grid.flows()[:, 0].real)
+        faint = 2 * np.log(np.clip(flows / (SMALL_FLOW * np.median(flows[grid.closed]) + 1e-9), 0.01, 1)) * grid.closed
+        self._grid, self._priors, self._referenced = point.grid, priors.hinted(hints + faint), recording.referenced
         self._states = recording.after.states(grid)
         inside = np.flatnonzero(np.isin(grid.ends, self._region).all(axis=1))
         self._flow_spreads = np.zeros(len(grid.branches))

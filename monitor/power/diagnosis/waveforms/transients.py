@@ -1,6 +1,6 @@
 """Finding the moments at which something switched, whatever filters the PMUs have."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ SWING_LEFT = 0.004  # of a signal's range: what a cubic leaves of its swings
 FURTHER_EDGE = 0.3  # of what one step leaves: a second that explains this much is real
 MOST_TRANSIENTS = 3
 EARLIEST_ONSET = 0.45  # s before the trigger
+FLAT = 0.05  # of a step, within a tenth of a second
 SPIKE = 8.0  # times a signal's noise and its move from the frame before to the one after
 
 
@@ -28,6 +29,8 @@ class Transient:
     start: float
     middle: float
     end: float
+    strength: float = 0.0
+    """Its energy over the limit for noise."""
 
     @classmethod
     def at(cls, middle: float) -> "Transient":
@@ -44,47 +47,77 @@ class Waveforms:
     missing: Mask
     noise: Floats
     """Each signal's standard deviation."""
+    angles: Mask
+    calm: int
+    """How many of the first frames hold no event."""
 
     @property
     def times(self) -> Floats:
-        return np.arange(len(self.values)) * self.interval
+        return np.arange(len(self.values), dtype=np.float64) * self.interval
 
     @cached_property
     def _scales(self) -> Floats:
         powers = np.vander(self.times, 3)
-        swings = np.ptp(self.values - powers @ np.linalg.lstsq(powers, self.values)[0], axis=0)
+        swings = np.ptp(self.relative - powers @ np.linalg.lstsq(powers, self.relative)[0], axis=0)
         return np.asarray(np.hypot(self.noise, SWING_LEFT * swings))
 
     def of(self, signals: Ints) -> "Waveforms":
-        return Waveforms(self.interval, self.values[:, signals], self.missing[:, signals], self.noise[signals])
+        own = self.values[:, signals], self.missing[:, signals], self.noise[signals], self.angles[signals]
+        return Waveforms(self.interval, *own, self.calm)
+
+    @cached_property
+    def relative(self) -> Floats:
+        """The values, with the angles against their mean."""
+        if self.angles.sum() < 3:
+            return self.values
+        turns = np.diff(self.values[:, self.angles], axis=0, prepend=0)
+        common = np.where(self.missing[:, self.angles], np.nan, turns)
+        common = np.nansum(common, axis=1) / np.maximum(np.isfinite(common).sum(axis=1), 1)
+        return np.asarray(self.values - np.outer(common.cumsum(), self.angles))
 
     @cached_property
     def steps(self) -> Floats:
         """Return the squared standard deviations by which each signal steps or dips at each frame."""
         reach = max(3, round(REACH / self.interval))
-        lags = np.arange(-reach, reach + 1) * self.interval
+        lags = np.arange(-reach, reach + 1, dtype=np.float64) * self.interval
         shapes = np.column_stack([np.vander(lags, 4), self._step(lags), self._step(2 * RISE - np.abs(2 * lags))])
         kernels, energy = np.linalg.qr(shapes)[0][:, 4:], np.zeros(self.values.shape)
         if len(self.values) > 2 * reach:
-            fits = sliding_window_view(self.values / self._scales, len(lags), axis=0) @ kernels
+            fits = sliding_window_view(self.relative / self._scales, len(lags), axis=0) @ kernels
             holed = sliding_window_view(self.missing, len(lags), axis=0).sum(axis=-1) > reach // 2
             energy[reach:-reach] = (fits**2).sum(axis=-1) * ~holed
+        if self.calm > 3 * reach:  # loads that wander, and filters that colour the noise, add to what is expected
+            usual = energy[reach : self.calm].mean(axis=0) / kernels.shape[1]
+            energy /= np.maximum((usual + np.median(usual)) / 2, 1)
         return energy
 
-    def transients(self, trigger: float) -> tuple[list[Transient], float]:
-        """List them in order of time, and say how far the strongest stands out, against the limit.
-
-        One is known to lie near the `trigger`, however faint it is.
-        """
+    def transients(self, trigger: float) -> list[Transient]:
+        """List them in order of time. One is known to lie near the `trigger`, however faint it is."""
         steps, times, found = self.steps, self.times, list[Transient]()
         ratios = np.maximum(steps.sum(axis=1) / energy_limit(2 * steps.shape[1]), steps.max(axis=1) / energy_limit(4))
         ratios[times < trigger - EARLIEST_ONSET] = 0
-        strongest = float(ratios.max())
-        ratios[np.where(np.abs(times - trigger) <= EARLIEST_ONSET, ratios, -1).argmax()] += 1
-        while len(found) < MOST_TRANSIENTS and ratios.max() >= 1:
-            found.append(each := self._timed(peak := float(times[ratios.argmax()])))
-            ratios[(min(each.start, peak) - RINGING < times) & (times < max(each.end, peak) + RINGING)] = 0
-        return sorted(found, key=lambda each: each.start), strongest
+        wanted = ratios.copy()
+        wanted[np.where(np.abs(times - trigger) <= EARLIEST_ONSET, ratios, -1).argmax()] += 1
+        while len(found) < MOST_TRANSIENTS and wanted.max() >= 1:
+            each = self._timed(peak := float(times[wanted.argmax()]))
+            found.append(replace(each, strength=float(ratios[wanted.argmax()])))
+            wanted[(min(each.start, peak) - RINGING < times) & (times < max(each.end, peak) + RINGING)] = 0
+        return sorted(found, key=lambda each: each.start)
+
+    def change(self, transient: Transient) -> Floats | None:
+        """Return how far each signal moved across a transient, or None unless they then lie flat."""
+        before, soon, later = (
+            self.relative[(self.times >= transient.middle + start) & (self.times < transient.middle + start + 0.1)]
+            for start in (-0.25, 0.1, 0.2)
+        )
+        if not (len(before) and len(later)):
+            return None
+        change = np.median(later, axis=0) - np.median(before, axis=0)
+        return (
+            change
+            if np.abs(np.median(later, axis=0) - np.median(soon, axis=0)).max() < FLAT * np.abs(change).max()
+            else None
+        )
 
     def _timed(self, peak: float) -> Transient:
         """Fit one step near the peak, and then two."""
@@ -112,7 +145,7 @@ class Waveforms:
         times, whole = self.times[near], ~self.missing[near].any(axis=0)
         taper = np.cos((times - centre) / reach * 1.3)[:, None]
         smooth = np.linalg.qr(taper * np.vander(times - centre, 5))[0]
-        shapes, values = self._step(times[:, None] - edges), self.values[near] / self._scales * (whole | ~whole.any())
+        shapes, values = self._step(times[:, None] - edges), self.relative[near] / self._scales * (whole | ~whole.any())
         shapes, values = (taper * each - smooth @ (smooth.T @ (taper * each)) for each in (shapes, values))
         seen = shapes.T @ values
         return shapes.T @ shapes + 1e-9 * np.eye(len(edges)), seen @ seen.T, float(np.sum(values**2))
@@ -147,4 +180,4 @@ def waveforms_of(values: Floats, angles: Mask, interval: float, calm: int) -> Wa
         column[:] = np.interp(frames, frames[heard], column[heard]) if heard.any() else 0
     even[:, angles] = _unwrapped(even[:, angles])
     even -= even[0].copy()
-    return Waveforms(interval, even, missing, noise)
+    return Waveforms(interval, even, missing, noise, angles, calm)

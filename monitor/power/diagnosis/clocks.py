@@ -1,18 +1,29 @@
-"""Finding PMUs whose time stamps are wrong by whole seconds, as after a missed leap second or a slipped time code.
+"""Finding PMUs whose clock jumps, or is wrong by whole seconds, as after a missed leap second.
 
-Such a PMU shows the grid's wandering frequency later or sooner than its neighbours do.
+One that is wrong by seconds shows the grid's wandering frequency later or sooner than its neighbours do.
 """
 
 import numpy as np
 
-from monitor.core.arrays import Floats, Ints
+from monitor.core.arrays import Floats, Ints, Mask
 from monitor.power.physics.ambient import LoadShape, medians
 from monitor.power.physics.angles import wrap
 
 LONGEST_DELAY = 2  # s, either way
 LEAST_SECONDS = 15
 BETTER = 0.5  # of the misfit at the present delay: another delay must leave less than this
+OTHERS_SHARE = 0.03  # of a clock's jump, that the other channels may move against each other
 REGULARITY = 0.1  # of the median variance of the load shape, added to all of them
+
+
+def lone_jump(change: Floats) -> Mask:
+    """Mark the few angles that moved, if they moved alike and the others not at all. A real event spreads further."""
+    moved = wrap(change - np.median(change))
+    largest = moved[np.abs(moved).argmax()]
+    jumped = np.abs(moved - largest) < 3 * OTHERS_SHARE * abs(largest)
+    return np.asarray(
+        jumped & (3 * jumped.sum() <= len(moved) and np.ptp(moved[~jumped]) < OTHERS_SHARE * abs(largest))
+    )
 
 
 def delays_of(angles: Floats, rate: int, shape: LoadShape, known: Ints) -> Ints:
