@@ -1,7 +1,9 @@
-"""How a grid's angles move between two switching events.
+"""How a grid's voltages move between two switching events.
 
 Machines are classical: a voltage behind a reactance, on a rotor with inertia. At an event the rotors hold and the
 network is solved exactly. They then swing, as damped linear modes, about the new AC power flow.
+
+Voltages are held as one real vector: every bus's angle, and then every bus's log magnitude. `rows` index that.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +15,7 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import SuperLU, splu
 
 from monitor.core.arrays import Floats, Ints
+from monitor.power.physics.angles import wrap
 from monitor.power.physics.grid import Complexes, Grid
 
 SYNCHRONOUS_SPEED = 2 * np.pi * 60  # rad/s
@@ -22,6 +25,10 @@ GOVERNOR_LAG = 0.5  # s
 DROOP = 0.05  # pu of frequency for each pu of a machine's rating
 FASTEST_SLIP = 2 * np.pi * 1.5  # rad/s; beyond it, load shedding would act
 FAULT_ADMITTANCE = 1.5  # over the grid's own at the faulted bus, whose voltage so falls to 40 %
+
+
+def stacked(logarithms: Complexes) -> Floats:
+    return np.concatenate([logarithms.imag, logarithms.real])
 
 
 @dataclass(frozen=True)
@@ -35,9 +42,9 @@ class Machines:
 
 @dataclass(frozen=True)
 class Motion:
-    """Each bus's angle, and its rotor's angle and speed, against a reference at nominal frequency."""
+    """The voltages, and each bus's rotor angle and speed, against a reference at nominal frequency."""
 
-    angle: Floats
+    voltages: Floats
     rotor: Floats
     speed: Floats
 
@@ -55,14 +62,25 @@ class Circuit:
         self.emf[self.spinning] += (grid.generation / grid.voltage).conj()[self.spinning] / self.source[self.spinning]
 
     @cached_property
-    def factors(self) -> SuperLU:
+    def _healthy_matrix(self) -> csc_array:
         grid, count = self.grid, len(self.grid.buses)
         ends, buses = grid.ends[grid.closed], np.arange(count)
         own = grid.shunt + grid.load.conj() / np.abs(grid.voltage) ** 2 + self.source + (self.islands < 0)
         rows, columns = (np.concatenate([ends[:, side].ravel(), buses]) for side in ([0, 0, 1, 1], [0, 1, 0, 1]))
-        matrix = csc_array((np.concatenate([grid.admittance[grid.closed].ravel(), own]), (rows, columns)))
-        for bus in self.shorted:
-            matrix[bus, bus] += -1j * FAULT_ADMITTANCE / abs(splu(matrix).solve((buses == bus) + 0j)[bus])
+        return csc_array((np.concatenate([grid.admittance[grid.closed].ravel(), own]), (rows, columns)))
+
+    @cached_property
+    def faults(self) -> dict[int, complex]:
+        """The admittance of the short circuit on each bus that has one."""
+        buses = np.arange(len(self.emf))
+        own = {bus: splu(self._healthy_matrix).solve((buses == bus) + 0j)[bus] for bus in self.shorted}
+        return {bus: -1j * FAULT_ADMITTANCE / abs(impedance) for bus, impedance in own.items()}
+
+    @cached_property
+    def factors(self) -> SuperLU:
+        matrix = self._healthy_matrix.copy()
+        for bus, admittance in self.faults.items():
+            matrix[bus, bus] += admittance
         return splu(matrix)
 
     def voltages(self, emf: Complexes) -> Complexes:
@@ -79,12 +97,12 @@ class Circuit:
         return Circuit(grid, self.machines, other.shorted)
 
     def answer(self, buses: Ints, currents: Complexes) -> tuple[Floats, Floats]:
-        """Return how bus angles and machines' powers change with a small current into each of `buses`."""
+        """Return how the voltages and machines' powers change with a small current into each of `buses`."""
         injected = np.zeros((len(self.emf), len(buses)), complex)
         injected[buses, np.arange(len(buses))] = currents
         change = self.factors.solve(injected)
         powers = -(self.emf * self.source.conj())[self.spinning, None] * change[self.spinning].conj()
-        return (change / self.grid.voltage[:, None]).imag, powers.real
+        return stacked(change / self.grid.voltage[:, None]), powers.real
 
 
 class Swing:
@@ -111,43 +129,45 @@ class Swing:
         self._rest = self._modes.T @ push / self._squares
         self._emf_lead = np.angle(circuit.emf / grid.voltage)
         steady = np.angle(grid.voltage)
-        start = start or Motion(steady, steady + self._emf_lead, np.zeros(len(steady)))
+        start = start or Motion(stacked(np.log(grid.voltage)), steady + self._emf_lead, np.zeros(len(steady)))
         away = np.exp(1j * (start.rotor - steady - self._emf_lead))
         heading = np.angle(
             self._island_mean(away[spinning].real, mass) + 1j * self._island_mean(away[spinning].imag, mass)
         )
         offset = np.angle(away * np.exp(-1j * heading))[spinning]
-        self._base = steady + heading + self._island_mean(offset, mass)
+        self._base = np.append(steady + heading + self._island_mean(offset, mass), np.log(np.abs(grid.voltage)))
         self._speed = self._island_mean(start.speed[spinning], mass)
         position, speed = self._modes.T @ (mass * offset), self._modes.T @ (mass * start.speed[spinning])
         excess = position - self._rest
         self._amplitudes = excess - 1j * (speed + DAMPING * excess) / self._poles.imag
-        self._remainder = np.angle(np.exp(1j * (start.angle - self._base - self._shapes @ position)))
+        self._remainder = start.voltages - self._base - self._shapes @ position
+        self._remainder[: len(steady)] = wrap(self._remainder[: len(steady)])
 
-    def angles(self, seconds: Floats, buses: Ints) -> Floats:
-        """Return (frames, buses)."""
-        angles = self._base[buses] + self._turned(seconds[:, None], buses)
+    def voltages(self, seconds: Floats, rows: Ints) -> Floats:
+        """Return (frames, rows)."""
+        count = len(self._slip)
+        values = self._base[rows] + self._turned(seconds[:, None], rows % count) * (rows < count)
         if self.circuit.shorted:
-            return np.asarray(angles + self._remainder[buses] + self._modal(seconds).real @ self._shapes[buses].T)
+            return np.asarray(values + self._remainder[rows] + self._modal(seconds).real @ self._shapes[rows].T)
         early = seconds < 20 * RECOVERY
-        angles[early] += np.exp(-seconds[early, None] / RECOVERY) * self._remainder[buses]
-        angles[early] += self._modal(seconds[early]).real @ self._shapes[buses].T
-        return np.asarray(angles)
+        values[early] += np.exp(-seconds[early, None] / RECOVERY) * self._remainder[rows]
+        values[early] += self._modal(seconds[early]).real @ self._shapes[rows].T
+        return np.asarray(values)
 
     def motion(self, seconds: float) -> Motion:
-        buses, moment = np.arange(len(self._base)), np.array([seconds])
+        buses, moment = np.arange(len(self._slip)), np.array([seconds])
         modal = self._modal(moment)[0]
-        rotor = self._base + self._emf_lead + self._turned(moment, buses)
+        rotor = self._base[buses] + self._emf_lead + self._turned(moment, buses)
         speed = self._slip + (self._speed - self._slip) * np.exp(-seconds / GOVERNOR_LAG)
         rotor[self.circuit.spinning] += self._modes @ modal.real
         speed[self.circuit.spinning] += self._modes @ (self._poles * (modal - self._rest)).real
-        return Motion(self.angles(moment, buses)[0], rotor, speed)
+        return Motion(self.voltages(moment, np.arange(2 * len(buses)))[0], rotor, speed)
 
-    def ambient(self, loads: Ints, buses: Ints, step: float) -> "Ambient":
+    def ambient(self, loads: Ints, rows: Ints, step: float) -> "Ambient":
         grid = self.circuit.grid
         direct, powers = self._healthy.answer(loads, -(grid.load / grid.voltage).conj()[loads])
         forcing = -(self._modes.T @ powers) / self._squares[:, None]
-        return Ambient(direct[buses], forcing, self._shapes[buses], self._poles, step)
+        return Ambient(direct[rows], forcing, self._shapes[rows], self._poles, step)
 
     def _modal(self, seconds: Floats) -> Complexes:
         return np.asarray(self._rest + self._amplitudes * np.exp(seconds[:, None] * self._poles))
@@ -175,7 +195,7 @@ class Ambient:
         self.earlier: Ambient | None = None
         """The motion before the event, from which this one goes on without a jump."""
 
-    def angles(self, fluctuation: Floats) -> Floats:
+    def voltages(self, fluctuation: Floats) -> Floats:
         """Take each load's relative change, (frames, loads), for consecutive frames."""
         rests = self._forcing @ fluctuation.T
         if not self._frames:
@@ -188,7 +208,7 @@ class Ambient:
             modal[mode] = (self._phases[mode] * path).real
         angles = fluctuation @ self._direct.T + modal.T @ self._shapes.T
         if self.earlier:
-            self._seam, self.earlier = self.earlier.angles(fluctuation[:1])[0] - angles[0], None
+            self._seam, self.earlier = self.earlier.voltages(fluctuation[:1])[0] - angles[0], None
         seconds = (self._frames + np.arange(len(angles))) * self._step
         self._frames += len(angles)
         if seconds[0] < 20 * RECOVERY:

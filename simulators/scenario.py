@@ -12,7 +12,15 @@ class FaultKind(StrEnum):
     SHUT = "shut"
     """A pipe or valve is closed."""
     TRIP = "trip"
-    """A branch opens. Its end is the reclosing."""
+    """A branch opens. Its end is the reclosing. Growth: how much later its second breaker opens."""
+    OPEN_END = "open_end"
+    """A branch opens at its first bus alone."""
+    LINE_FAULT = "line_fault"
+    """A short circuit on a branch, which its breakers clear. Its end is a reclosing that holds."""
+    FAILED_RECLOSING = "failed_reclosing"
+    """The same, and half a second later a reclosing onto the fault, which opens the branch again."""
+    SINGLE_POLE = "single_pole"
+    """A short circuit that one phase's breakers clear. Its end, by default a second later, is their reclosing."""
     LOAD_STEP = "load_step"
     """On a bus. Size: MW."""
     GENERATOR_TRIP = "generator_trip"
@@ -25,6 +33,15 @@ class FaultKind(StrEnum):
     """Size: in the sensor's unit. On a PMU this is a clock jump."""
     DRIFT = "drift"
     """An offset that reaches its size over `growth`."""
+
+
+class Filters(StrEnum):
+    """The PMUs' performance class under IEEE C37.118.1."""
+
+    NONE = "none"
+    P = "p"
+    M = "m"
+    MIXED = "mixed"
 
 
 SENSOR_FAULTS = frozenset({FaultKind.STUCK, FaultKind.SILENT, FaultKind.OFFSET, FaultKind.DRIFT})
@@ -62,3 +79,4 @@ class Scenario:
     """Demand or load at the start, as a multiple of the network file's..."""
     load_ramp: float = 0.0
     """...and what is added to that multiple by the end."""
+    filters: Filters = Filters.NONE

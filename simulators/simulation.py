@@ -17,6 +17,7 @@ from monitor.core.readings import Readings
 from monitor.core.sensors import SensorKind, Site
 from simulators.instruments import Instruments, usual_offset
 from simulators.plant import Plant, Stretch
+from simulators.power_protection import BRANCH_FAULTS
 from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind, Scenario
 
 # The first stretches are short, so that a live producer starts at once.
@@ -107,7 +108,7 @@ class Simulation:
         if fault.element is None:
             return fault
         names = Names(self.site.names() if fault.kind in SENSOR_FAULTS else plant.elements(fault.kind))
-        other_name = from_other_end(fault.element) if fault.kind == FaultKind.TRIP else fault.element
+        other_name = from_other_end(fault.element) if fault.kind in BRANCH_FAULTS else fault.element
         if (element := names.find(fault.element) or names.find(other_name)) is None:
             raise InputError(f"there is no {fault.element!r} that can have this fault{names.hint(fault.element)}")
         return replace(fault, element=element)

@@ -14,6 +14,7 @@ from monitor.cli.options import check_writable, stop_on_signal
 from monitor.cli.output import printable
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
+from simulators.scenario import Filters
 
 
 def _fault(what: str) -> typer.models.OptionInfo:
@@ -42,9 +43,16 @@ def simulate(
     missing: Annotated[float, typer.Option(min=0, max=1, help="The share of values that are lost.")] = 0.0,
     load_scale: Annotated[float, typer.Option(min=0, help="Demand or load, as a multiple of the file's.")] = 1.0,
     load_ramp: Annotated[float, typer.Option(help="Added to --load-scale by the end.")] = 0.0,
+    filters: Annotated[
+        Filters, typer.Option(case_sensitive=False, help="The class of the PMUs' filters.")
+    ] = Filters.NONE,
     leak: Annotated[list[str] | None, _fault("On a pipe; size in m3/h; its end is the repair.")] = None,
     shut: Annotated[list[str] | None, _fault("A pipe or valve is closed.")] = None,
     trip: Annotated[list[str] | None, _fault("A branch FROM-TO opens; its end is the reclosing.")] = None,
+    open_end: Annotated[list[str] | None, _fault("A branch opens at one end.")] = None,
+    line_fault: Annotated[list[str] | None, _fault("A short circuit opens a branch; its end is the reclosing.")] = None,
+    failed_reclosing: Annotated[list[str] | None, _fault("The same, and a reclosing onto the fault.")] = None,
+    single_pole: Annotated[list[str] | None, _fault("The same on one phase, which recloses after a second.")] = None,
     load_step: Annotated[list[str] | None, _fault("On a bus; size in MW.")] = None,
     generator_trip: Annotated[list[str] | None, _fault("On a bus.")] = None,
     short_circuit: Annotated[list[str] | None, _fault("On a bus; its end is the clearing.")] = None,
@@ -75,6 +83,10 @@ def simulate(
         "leak": leak,
         "shut": shut,
         "trip": trip,
+        "open_end": open_end,
+        "line_fault": line_fault,
+        "failed_reclosing": failed_reclosing,
+        "single_pole": single_pole,
         "load_step": load_step,
         "generator_trip": generator_trip,
         "short_circuit": short_circuit,
@@ -84,7 +96,7 @@ def simulate(
         "drift": drift,
     }
     scenario = typed_scenario(loaded.site, start, duration, step, faults, None if out else speed or math.inf)
-    scenario = replace(scenario, seed=seed, noise=noise, model_error=model_error, missing=missing)
+    scenario = replace(scenario, seed=seed, noise=noise, model_error=model_error, missing=missing, filters=filters)
     simulation = Simulation(loaded, replace(scenario, load_scale=load_scale, load_ramp=load_ramp))
     for fault in simulation.faults:
         typer.echo(printable(f"{describe(fault, loaded.site)}, {period(fault)}"))
