@@ -76,10 +76,12 @@ def test_a_network_without_a_model_is_listed_until_it_is_long_gone_and_has_nothi
     assert listed(NOON + 8 * DAY) == ["town", "grid"]
 
 
-def test_an_event_that_comes_again_does_not_reopen_its_anomaly():
-    console, event = Console(), raised("leak", {"z": 1})
-    console.hear(event, cleared(event), event)
-    assert (console.open_anomalies(), len(console.events_of(event.subject))) == ([], 2)
+def test_an_anomaly_comes_back_whole_from_the_database_and_a_repeated_event_does_not_reopen_it():
+    console, event = Console(), raised("leak", {"z": 1}, area=SearchArea(("z",), 10.0, 0.9), evidence={"a": [1, None]})
+    console.hear(event, last := cleared(event), event)
+    assert console.count(Selection()) == {"leak": 1}
+    console.hear(event)
+    assert (console.open_anomalies(), console.events_of(event.subject)) == ([], [event, last])
 
 
 def test_an_anomaly_whose_first_events_were_compacted_away_claims_no_alarm_time():

@@ -137,7 +137,7 @@ def test_buttons_send_commands_and_show_a_refusal(page):
         page.goto(f"{url}?anomaly={fault.subject}")
         page.get_by_text("Report from the field").click()
         page.get_by_role("button", name="Sensor swapped").click()
-        expect(page.locator("#notice")).to_have_text("The worker has taken it.")
+        expect(page.locator("#notice")).to_have_text("Done: Pressure sensor logger: silent")
     subject = event.subject
     findings = [NothingFound(subject, ("z", "w")), Found(subject, "x"), Legitimate(subject), Repaired(subject)]
     assert sent == [Acknowledge(subject), *findings, Swapped("logger")]

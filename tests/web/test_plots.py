@@ -93,7 +93,7 @@ def test_with_no_earlier_readings_nothing_is_said_to_be_expected():
 @given(st.integers(0, 4000 * DAY), st.floats(0, 15), st.lists(st.floats(-1e9, 1e9, width=32), min_size=1))
 def test_any_axis_has_a_few_ticks_in_order(start, digits, values):
     times = TimeAxis(NOON + start, NOON + start + int(10**digits), ZoneInfo("Europe/Rome")).ticks()
-    for ticks in (times, ValueAxis.around(np.array(values)).ticks(4)[::-1]):
+    for ticks in (times, ValueAxis.around(np.array(values)).ticks()[::-1]):
         places = [tick.at for tick in ticks]
         assert places == sorted(set(places))
         assert len(places) <= 6

@@ -106,8 +106,18 @@ def test_it_says_what_was_not_covered(page, tmp_path):
     expect(coverage).to_contain_text("No values from d. Values in only part of the frames: c 67 %")
 
 
+def test_a_leak_from_an_earlier_run_is_reported_though_it_has_no_event(page, tmp_path):
+    readings, yesterday = hourly(60, low=slice(30, None)), LowPressure()
+    yesterday.update(readings[:40])
+    with reporting(MODEL, tmp_path / "report.html") as tape:
+        (today := tape.detector()).restore(yesterday.snapshot())
+        assert today.update(readings[40:]) == []
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("#summary h2")).to_have_text("1 anomaly, 1 still open at the end")
+
+
 def test_readings_with_no_values_are_refused(tmp_path):
-    with pytest.raises(InputError, match="no value for any sensor"):
+    with pytest.raises(InputError, match="no new value for any sensor"):
         report(tmp_path, Readings(hourly().times, np.full((480, 4), np.nan)))
     assert not (tmp_path / "report.html").exists()
 

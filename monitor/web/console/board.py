@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from threading import RLock
 
 from monitor.core.clock import DAY, SECOND, Micros, to_micros
-from monitor.core.events import Event, Kind, Stage
+from monitor.core.events import Event, Kind
 from monitor.stream.wire.status import NetworkStatus
 from monitor.web.console.coverage import Coverage, coverage_of
-from monitor.web.console.history import History, Record, Selection
+from monitor.web.console.history import History, Selection
 from monitor.web.view.anomaly import AnomalyView, network_name
 from monitor.web.view.network import NetworkView
 
@@ -32,7 +32,6 @@ class Board:
         self.problem: str | None = "Waiting for the broker."
         """Why the page may be out of date, so that no news is not taken for good news."""
         self._history = History()
-        self._open: dict[str, Record] = {}
         self._statuses: dict[str, NetworkStatus] = {}
         self._changed: dict[str, Micros] = {}
 
@@ -40,12 +39,9 @@ class Board:
         """Return whether the event is new."""
         if not self._history.add(event):
             return False
-        earlier, self._changed[event.network] = self._open.pop(event.subject, None), now
-        if event.stage != Stage.CLEARED:
-            raised = earlier.raised if earlier else event.time if event.stage == Stage.RAISED else None
-            self._open[event.subject] = Record(event, raised)
-        if event.network not in self.networks and event.finding.kind != Kind.INCIDENT:
-            self.networks[event.network] = NetworkView.without_model(event.source)
+        self._changed[name := event.network] = now
+        if name not in self.networks and event.finding.kind != Kind.INCIDENT:
+            self.networks[name] = NetworkView.without_model(event.source)
         return True
 
     def take_status(self, status: NetworkStatus, now: Micros) -> None:
@@ -62,7 +58,7 @@ class Board:
 
     def forget_events(self) -> None:
         self._history.close()
-        self._history, self._open = History(), {}
+        self._history = History()
 
     def network_of(self, event: Event) -> NetworkView:
         return self.networks.get(network_name(event)) or NetworkView.without_model(event.source)
@@ -74,7 +70,7 @@ class Board:
 
     def coverages(self, now: Micros) -> list[Coverage]:
         """Say how well each network is watched, the worst first."""
-        shown, listed = Counter(record.event.network for record in self._open.values()), []
+        shown, listed = Counter(events[0].network for events in self._history.open.values()), []
         for name, network in self.networks.items():
             status = self._statuses.get(name)
             if network.model or shown[name] or (status and now - to_micros(status.sent) < RETIRED_AFTER):
@@ -84,20 +80,20 @@ class Board:
         return sorted(listed, key=lambda coverage: coverage.rank)
 
     def open_anomalies(self) -> list[AnomalyView]:
-        return self._views(self._open.values())
+        return [*map(self._view, self._history.open.values())]
 
     def anomaly(self, subject: str) -> AnomalyView | None:
         events = self.events_of(subject)
-        return AnomalyView.of(events, self.network_of(events[-1])) if events else None
+        return self._view(events) if events else None
 
     def events_of(self, subject: str) -> list[Event]:
-        return self._history.events_of(subject)
+        return self._history.events_of(subject).copy()
 
     def select(self, selection: Selection, kinds: Iterable[str], most: int, skip: int = 0) -> list[AnomalyView]:
-        return self._views(self._history.select(selection, kinds, most, skip))
+        return [*map(self._view, self._history.select(selection, kinds, most, skip))]
 
     def count(self, selection: Selection) -> dict[str, int]:
         return self._history.count(selection)
 
-    def _views(self, records: Iterable[Record]) -> list[AnomalyView]:
-        return [AnomalyView(event, raised, self.network_of(event)) for event, raised in records]
+    def _view(self, events: list[Event]) -> AnomalyView:
+        return AnomalyView.of(events, self.network_of(events[-1]))

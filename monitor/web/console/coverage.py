@@ -9,7 +9,7 @@ from monitor.core.clock import Micros, to_datetime, to_micros
 from monitor.core.district_figures import DistrictFigures
 from monitor.stream.wire.status import NetworkStatus, State, Work
 from monitor.web.view.network import NetworkView
-from monitor.web.view.words import counted, duration, local_time, sentence
+from monitor.web.view.words import ago, counted, local_time, sentence
 
 
 class Level(StrEnum):
@@ -55,18 +55,15 @@ def coverage_of(
     def when(moment: datetime) -> str:
         return local_time(to_micros(moment.replace(microsecond=0)), network.zone)
 
-    def ago(moment: datetime) -> str:
-        return f"{duration(now - to_micros(moment))} ago"
-
     present = max(to_datetime(now), status.last_reading or status.sent)
     under_way = [work for work in status.planned_work if work.start <= present < work.until]
     remarks = _doubts(network, status, unseen)
     sensors = f"{status.sensors_in_use} of {counted(status.sensors, 'sensor')}"
-    brief = f"reading {ago(status.last_reading)}, {sensors}" if status.last_reading else sensors
+    brief = f"reading {ago(now - to_micros(status.last_reading))}, {sensors}" if status.last_reading else sensors
     if blindness := _blindness(status, now):
         since, reason = blindness
         level, verdict, brief = Level.BLIND, "not monitored", f"since {when(since)}"
-        remarks.insert(0, f"Not monitored since {when(since)}, {ago(since)}. {sentence(reason)}.")
+        remarks.insert(0, f"Since {when(since)}, {ago(now - to_micros(since))}. {sentence(reason)}.")
     elif not status.sensors_in_use:
         level, verdict, brief = Level.BLIND, "not monitored", "every sensor is faulty"
     elif ends := [work.until for work in under_way if not work.elements]:

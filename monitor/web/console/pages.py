@@ -1,7 +1,8 @@
 """What the page shows for each address. It always has the networks' coverage and the open anomalies."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
@@ -15,14 +16,18 @@ from monitor.web.console.history import Selection
 from monitor.web.console.queue import Queue
 from monitor.web.console.readings import Plotted
 from monitor.web.view.anomaly import URGENCY, AnomalyView
+from monitor.web.view.axes import TimeAxis
 from monitor.web.view.detail import Detail
 from monitor.web.view.network import Element, NetworkView
+from monitor.web.view.plots import timeline
 from monitor.web.view.rendering import TEMPLATES
 
 PAGE_LENGTH = 50
 RECENT, MOST_RECENT = DAY, 20
 MOST_FOUND = 30
 MOST_MARKS = 500
+
+_GRAVER_KINDS = [kind for kind in URGENCY if kind != Kind.SENSOR_FAULT]
 
 PlotSource = Callable[[Sequence[Event], NetworkView], Plotted]
 
@@ -69,7 +74,7 @@ def render(board: Board, address: Address, plots: PlotSource, version: str, has_
     elif address.view == "history":
         pane = _history(board, address)
     else:
-        pane = _overview(board, now)
+        pane = _overview(board, [c.network for c in coverages if address.network in ("", c.network.name)], now)
     wanted = [
         pane.network,
         board.networks.get(address.network),
@@ -95,16 +100,19 @@ def render(board: Board, address: Address, plots: PlotSource, version: str, has_
     )
 
 
-def _overview(board: Board, now: Micros) -> Pane:
-    """What came and went in the last day. Sensor faults are only counted, since they may be hundreds."""
-    recent, counts = list[AnomalyView](), list[dict[str, int]]()
-    for network in board.networks.values():
-        selection = Selection(network.name, "cleared", since=board.clock(network, now) - RECENT)
-        recent += board.select(selection, set(Kind) - {Kind.SENSOR_FAULT}, MOST_RECENT)
-        counts.append(board.count(selection))
-    recent.sort(key=lambda anomaly: (anomaly.urgency[0], -anomaly.event.time))
-    totals = {kind: total for kind in URGENCY if (total := sum(count.get(kind, 0) for count in counts))}
-    return Pane("overview", {"recent": recent[:MOST_RECENT], "totals": totals})
+def _overview(board: Board, networks: list[NetworkView], now: Micros) -> Pane:
+    """The last day of each network. Sensor faults are only counted, since they may be hundreds."""
+    timelines, ended, totals = {}, list[AnomalyView](), Counter[str]()
+    for network in networks:
+        axis = TimeAxis((present := board.clock(network, now)) - RECENT, present, network.zone)
+        selection = Selection(network.name, since=axis.first)
+        anomalies = [a for kind in _GRAVER_KINDS for a in board.select(selection, [kind], PAGE_LENGTH)]
+        timelines[network.name] = timeline(anomalies, axis), axis
+        ended += [anomaly for anomaly in anomalies if not anomaly.is_open]
+        totals.update(board.count(replace(selection, state="cleared")))
+    ended.sort(key=lambda anomaly: (URGENCY.index(anomaly.kind), -anomaly.event.time))
+    counts = {kind: totals[kind] for kind in URGENCY if totals[kind]}
+    return Pane("overview", {"timelines": timelines, "ended": ended[:MOST_RECENT], "totals": counts})
 
 
 def _anomaly(board: Board, address: Address, plots: PlotSource) -> Pane:

@@ -113,7 +113,7 @@ class _Handlers:
             raise web.HTTPUnprocessableEntity(text=f"Not done: {error}") from None
         except TimeoutError as error:
             raise web.HTTPGatewayTimeout(text=f"Not done yet: {error}") from None
-        return web.Response(text="The worker has taken it.")
+        return web.Response(text=f"Done: {anomaly.title}")
 
 
 @lru_cache(maxsize=16)

@@ -11,6 +11,7 @@ from pyproj.exceptions import ProjError
 
 from monitor.core.errors import InputError
 from monitor.core.events import Event, Role
+from monitor.core.files.writing import replacing
 from monitor.web.export.rows import Row, anomaly_fields, latest
 from monitor.web.view.anomaly import AnomalyView, network_name
 from monitor.web.view.network import NetworkView
@@ -38,7 +39,8 @@ def write_geojson(path: Path, events: Iterable[Event], networks: Mapping[str, Ne
     ]
     if not features and any(anomaly.suspects for anomaly in anomalies):
         raise InputError("the models have none of the elements that the events name; are they of the same networks?")
-    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}) + "\n")
+    with replacing(path) as draft:
+        draft.write_text(json.dumps({"type": "FeatureCollection", "features": features}) + "\n")
     return len(features)
 
 

@@ -11,7 +11,7 @@ from xlsxwriter.exceptions import FileCreateError
 
 from monitor.core.errors import InputError
 from monitor.core.events import Event
-from monitor.core.files.writing import write_rows
+from monitor.core.files.writing import replacing, write_rows
 from monitor.web.export.rows import TITLES, Row, event_row, latest
 
 # Excel's limit, less the row of titles.
@@ -41,7 +41,7 @@ def write_workbook(path: Path, events: Iterable[Event]) -> int:
     if len(listed) > MOST_SHEET_ROWS:
         raise InputError(f"a sheet can't hold {len(listed):,} events; name one model, or write a .csv file")
     try:
-        with xlsxwriter.Workbook(path, _WORKBOOK_OPTIONS) as workbook:
+        with replacing(path) as draft, xlsxwriter.Workbook(draft, _WORKBOOK_OPTIONS) as workbook:
             _write_sheet(workbook.add_worksheet("Anomalies"), [event_row(event) for event in latest(listed)])
             _write_sheet(workbook.add_worksheet("Events"), [event_row(event) for event in listed])
     except FileCreateError as error:

@@ -33,7 +33,9 @@ class ReplayCoverage:
     @classmethod
     def of(cls, tape: Tape) -> Self:
         if tape.period is None or not tape.counts.any():
-            raise InputError(f"the readings have no value for any sensor of {tape.site.name}, so there is no report")
+            raise InputError(
+                f"the readings have no new value for any sensor of {tape.site.name}, so there is no report"
+            )
         (first, last), times = tape.period, tape.times()
         edges = np.concatenate([[first], times, [last]])
         usual = np.median(np.diff(times)) if len(times) > 1 else 0
@@ -42,7 +44,7 @@ class ReplayCoverage:
         gaps += [
             Gap(max(first, work.start), min(last, work.until), "planned work")
             for work in tape.planned_works.values()
-            if work.start < last and first < work.until and not work.elements
+            if work.start < last and first < work.until
         ]
         shares = np.minimum(1, tape.counts / len(times)).tolist()
         return cls(first, last, len(times), sorted(gaps), dict(zip(tape.site.names(), shares, strict=True)))

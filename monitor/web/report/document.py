@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from monitor.core.events import Event
+from monitor.core.files.writing import replacing
 from monitor.core.progress import progress
 from monitor.web.report.coverage import ReplayCoverage
 from monitor.web.report.hit_rate import hit_rates
@@ -33,7 +34,9 @@ def reporting(model: Viewable, path: Path, truth_file: Path | None = None) -> It
     truth = read_truth(truth_file, network) if truth_file else None
     with closing(Tape(model)) as tape:
         yield tape
-        path.write_text(_render(tape, network, truth), "utf-8", newline="\n")
+        html = _render(tape, network, truth)
+    with replacing(path) as draft:
+        draft.write_text(html, "utf-8", newline="\n")
 
 
 def _render(tape: Tape, network: NetworkView, truth: Truth | None) -> str:
@@ -69,7 +72,7 @@ def _render(tape: Tape, network: NetworkView, truth: Truth | None) -> str:
 def _details(tape: Tape, network: NetworkView) -> list[Detail]:
     """Describe each anomaly: the gravest kinds first, and within a kind what is still open."""
     by_subject: dict[str, list[Event]] = defaultdict(list)
-    for event in tape.events:
+    for event in [*tape.events, *tape.still_open()]:
         by_subject[event.subject].append(event)
     details, plotted = [], Counter[str]()
     ordered = sorted(by_subject.values(), key=lambda events: AnomalyView.of(events, network).urgency)

@@ -19,6 +19,7 @@ ROUND_SPANS = (
 )
 # As many labels as fit across a phone.
 MOST_TIME_TICKS = 5
+MOST_VALUE_TICKS = 4
 
 
 class Tick(NamedTuple):
@@ -75,9 +76,9 @@ class ValueAxis:
     def place(self, values: Floats) -> Floats:
         return 100 * (self.high - values) / (self.high - self.low)
 
-    def ticks(self, most: int) -> list[Tick]:
+    def ticks(self) -> list[Tick]:
         """Mark multiples of 1, 2 or 5 times a power of ten."""
-        least = (self.high - self.low) / most
+        least = (self.high - self.low) / MOST_VALUE_TICKS
         power = math.floor(math.log10(least))
         step = next(size for count in (1, 2, 5, 10) if (size := count * 10.0**power) >= least)
         values = np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1, dtype=np.float64) * step

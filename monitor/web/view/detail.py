@@ -40,7 +40,7 @@ def plot_readings(events: Sequence[Event], network: NetworkView, readings: Readi
 def _milestones(events: Sequence[Event], anomaly: AnomalyView) -> list[Milestone]:
     """List the first and last events, and those between that changed more than a figure."""
     states = [AnomalyView(event, anomaly.raised, anomaly.network) for event in events]
-    listed = [Milestone("raised" if events[0].stage == Stage.RAISED else "earliest that is kept", states[0])]
+    listed = [Milestone("raised" if events[0].stage == Stage.RAISED else "already open", states[0])]
     for earlier, later in pairwise(states):
         if (news := _news(earlier, later)) or later is states[-1]:
             listed.append(Milestone(news or "latest", later))

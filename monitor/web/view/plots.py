@@ -23,7 +23,7 @@ LONGEST_PART_OF_DAY = 3 * HOUR
 GAP_INTERVALS = 2.5
 MOST_LANES = 12
 # In percent of the timeline's width, so that a short anomaly still shows and can be pointed at.
-SHORTEST_BAR = 0.6
+SHORTEST_BAR = 1.0
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ def sensor_plot(comparison: Comparison, anomaly: AnomalyView, window: Window) ->
     sensor, zone = comparison.sensor, anomaly.network.zone
     axis = TimeAxis(int(comparison.times[0]), int(comparison.times[-1]), zone)
     times, measured, expected = _averaged(comparison)
-    panels = [_panel(axis, times, {"expected": expected, "measured": measured}, ticks=4)]
+    panels = [_panel(axis, times, {"expected": expected, "measured": measured})]
     has_expectation = np.isfinite(expected).any()
     if has_expectation and np.nanmax(expected) > np.nanmin(expected):  # against a level, the difference is plain
-        panels.append(_panel(axis, times, {"zero": 0 * measured, "difference": measured - expected}, ticks=3))
+        panels.append(_panel(axis, times, {"zero": 0 * measured, "difference": measured - expected}))
     relative = " against the other buses" * (sensor.kind in (SensorKind.ANGLE, SensorKind.CURRENT_ANGLE))
     finding = f"Expected from {comparison.basis}." if has_expectation else "Too few earlier readings to compare with."
     if np.isfinite(shift := comparison.shift):
@@ -85,7 +85,7 @@ def size_plots(events: Sequence[Event], anomaly: AnomalyView) -> list[Plot]:
     line = _path(axis.place(times.astype(np.int64)), scale.place(values.astype(float)), np.zeros(len(times), bool))
     title = sentence(f"{labelled(name, 0)[0]} as estimated ({UNITS.get(name.rpartition('_')[2], 'no unit')})")
     return [
-        Plot(title, "As each of this anomaly's events gave it.", axis, [Panel(scale.ticks(4), {"estimated": line})], [])
+        Plot(title, "As each of this anomaly's events gave it.", axis, [Panel(scale.ticks(), {"estimated": line})], [])
     ]
 
 
@@ -117,12 +117,12 @@ def _averaged(comparison: Comparison) -> tuple[Ints, Floats, Floats]:
     return frames["time"].to_numpy(np.int64), frames["measured"].to_numpy(), frames["expected"].to_numpy()
 
 
-def _panel(axis: TimeAxis, times: Ints, curves: dict[str, Floats], ticks: int) -> Panel:
+def _panel(axis: TimeAxis, times: Ints, curves: dict[str, Floats]) -> Panel:
     scale, steps = ValueAxis.around(np.concatenate(list(curves.values()))), np.diff(times, prepend=times[0])
     after_gap = steps > GAP_INTERVALS * np.median(steps)
     lines = {name: _path(axis.place(times), scale.place(values), after_gap) for name, values in curves.items()}
     lines = {name: path for name, path in lines.items() if path}
-    return Panel(scale.ticks(ticks), lines)
+    return Panel(scale.ticks(), lines)
 
 
 def _path(across: Floats, down: Floats, after_gap: Mask) -> str:

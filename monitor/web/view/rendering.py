@@ -17,6 +17,6 @@ TEMPLATES = Environment(
 )
 TEMPLATES.filters |= {
     name: getattr(words, name)
-    for name in ("counted", "duration", "figure", "local_time", "percent", "quantity", "sentence", "spaced")
+    for name in ("ago", "counted", "duration", "figure", "local_time", "percent", "quantity", "sentence", "spaced")
 }
 TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

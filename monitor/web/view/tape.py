@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from monitor.core.arrays import Ints
 from monitor.core.clock import Micros
 from monitor.core.commands import PlannedWork
 from monitor.core.detector import PIECE_VALUES, Detector, Monitored, Status
-from monitor.core.events import Event
+from monitor.core.events import Event, Stage
 from monitor.core.readings import Readings
 
 
@@ -23,6 +24,7 @@ class Tape:
         self.site, self.fingerprint, self.slow = model.site, model.fingerprint, model.slow
         self.events: list[Event] = []
         self.planned_works: dict[Micros, PlannedWork] = {}
+        """Those that blinded the whole network, by their start."""
         self.period: tuple[Micros, Micros] | None = None
         """From the first frame to the last, whether they have values or not."""
         self.counts = np.zeros(len(model.site.sensors), np.int64)
@@ -47,6 +49,11 @@ class Tape:
     def status(self) -> Status:
         return self._detector.status()
 
+    def still_open(self) -> list[Event]:
+        """Say how each open anomaly stands after the last frame. With a stored state, it may have had no event."""
+        journal = self._detector.journal
+        return [replace(event, stage=Stage.UPDATED, time=journal.time or 0) for event in journal.book.last_events()]
+
     def times(self) -> Ints:
         """Give the times at which any sensor had a value, once the replay is over."""
         return np.unique(self._index[0])
@@ -69,7 +76,8 @@ class Tape:
     def _note(self, readings: Readings) -> None:
         first, last = self.period or (int(readings.times[0]), 0)
         self.period = min(first, int(readings.times[0])), max(last, int(readings.times[-1]))
-        self.planned_works |= {work.start: work for work in self._detector.journal.planned_works}
+        begun = (work for work in self._detector.journal.planned_works if work.start <= readings.times[-1])
+        self.planned_works |= {work.start: work for work in begun if not work.elements}
         values = readings.scaled(np.ones(len(self.counts))).values
         known = np.isfinite(values)
         self.counts += known.sum(axis=0)

@@ -50,6 +50,10 @@ def duration(span: Micros) -> str:
     return f"{count:{'.0f' if count >= 10 else '.2g'}}{NO_BREAK}{unit}"
 
 
+def ago(span: Micros) -> str:
+    return f"{duration(span // SECOND * SECOND)} ago"
+
+
 def local_time(time: Micros, zone: ZoneInfo) -> str:
     """Give the time on a network's clocks, with seconds and milliseconds only if it has them."""
     moment = to_datetime(time).astimezone(zone)

@@ -111,7 +111,7 @@ document.addEventListener("submit", (submission) => {
   if (form.method === "post") send(form);
   else visit(`?${new URLSearchParams([...new FormData(form)].filter(([, value]) => value))}`);
 });
-document.addEventListener("change", ({ target }) => target.matches("#filters select") && target.form.requestSubmit());
+document.addEventListener("change", ({ target }) => target.form?.id === "filters" && target.form.requestSubmit());
 document.addEventListener("keydown", (press) => {
   if (press.key !== "/" || press.target.matches("input")) return;
   press.preventDefault();

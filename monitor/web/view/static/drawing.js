@@ -8,6 +8,7 @@
 
 const EXTENT = 1e6; // the size of every network, as in network.py
 const MARGIN_PIXELS = 28;
+const [CANDIDATES_NAMED, SENSORS_NAMED] = [5, 12];
 const FACILITIES = new Set(["tank", "reservoir", "generator", "pump", "valve"]);
 
 class Drawing {
@@ -90,6 +91,13 @@ class Drawing {
       brush.pen.globalAlpha = strength(mark);
       this.findAll(mark.suspects.slice(0, 1)).forEach((item) => brush.pin(item, mark.tone, 13));
     }
+    // Close up, there is room to name what a crew will look for and what the plots are of.
+    brush.pen.globalAlpha = 1;
+    for (const mark of marks.filter(({ subject }) => subject === chosen)) {
+      this.findAll(mark.suspects.slice(1, CANDIDATES_NAMED)).forEach((item) => brush.label(item, mark.tone, 4));
+    }
+    const inView = this.sensors.filter((item) => brush.shows(item));
+    if (chosen && inView.length <= SENSORS_NAMED) inView.forEach((item) => brush.label(item, "accent", 2));
   }
 
   shade(brush, mark, strength) {
@@ -125,14 +133,19 @@ class Brush {
     return [this.left + (this.scale * (x0 + x1)) / 2, this.top - (this.scale * (y0 + y1)) / 2];
   }
 
+  shows({ x0, y0, x1, y1 }) {
+    const { left, top, scale } = this;
+    const across = left + scale * Math.max(x0, x1) >= 0 && left + scale * Math.min(x0, x1) <= this.width;
+    return across && top - scale * Math.min(y0, y1) >= 0 && top - scale * Math.max(y0, y1) <= this.height;
+  }
+
   lines(items, colour, thickness) {
-    const { left, top, scale, width, height } = this;
+    const { left, top, scale } = this;
     const pen = this.begin(colour, thickness);
     for (const item of items) {
-      const [x0, y0, x1, y1] = [left + scale * item.x0, top - scale * item.y0, left + scale * item.x1, top - scale * item.y1];
-      if (Math.max(x0, x1) < 0 || Math.min(x0, x1) > width || Math.max(y0, y1) < 0 || Math.min(y0, y1) > height) continue;
-      pen.moveTo(x0, y0);
-      pen.lineTo(x1 + 0.01, y1); // a line of no length would not be drawn
+      if (!this.shows(item)) continue;
+      pen.moveTo(left + scale * item.x0, top - scale * item.y0);
+      pen.lineTo(left + scale * item.x1 + 0.01, top - scale * item.y1); // a line of no length would not be drawn
     }
     pen.stroke();
   }
@@ -148,20 +161,25 @@ class Brush {
     this.begin(colour, 2.5).stroke(new Path2D(`M${x - 5} ${y - 5}l10 10m0 -10l-10 10`));
   }
 
-  // A ring around an item, and its id unless that would cover another.
   pin(item, colour, radius) {
-    const [x, y] = this.middle(item);
     const pen = this.begin(colour, 2);
     pen.setLineDash(colour === "cleared" ? [1, 5] : []);
-    pen.arc(x, y, radius, 0, 2 * Math.PI);
+    pen.arc(...this.middle(item), radius, 0, 2 * Math.PI);
     pen.stroke();
     pen.setLineDash([]);
-    const width = pen.measureText(item.id).width;
-    const label = { x: x + radius + 4 + width < this.width ? x + radius + 4 : x - radius - 4 - width, y: y - 6, width };
-    const covers = (other) => Math.abs(other.y - label.y) < 14 && other.x < label.x + width && label.x < other.x + other.width;
+    this.label(item, colour, radius);
+  }
+
+  // Write an item's id beside it, unless that would cover an earlier label.
+  label(item, colour, clearance) {
+    if (!this.shows(item) || this.labels.some((other) => other.item === item)) return;
+    const [x, y] = this.middle(item);
+    const [width, gap] = [this.pen.measureText(item.id).width, clearance + 4];
+    const box = { item, x: x + gap + width < this.width ? x + gap : x - gap - width, y: y - 5, width };
+    const covers = (other) => Math.abs(other.y - box.y) < 14 && other.x < box.x + width && box.x < other.x + other.width;
     if (this.labels.some(covers)) return;
-    this.labels.push(label);
-    this.begin("card", 4).strokeText(item.id, label.x, label.y);
-    this.begin(colour, 1).fillText(item.id, label.x, label.y);
+    this.labels.push(box);
+    this.begin("card", 4).strokeText(item.id, box.x, box.y);
+    this.begin(colour, 1).fillText(item.id, box.x, box.y);
   }
 }
