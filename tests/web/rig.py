@@ -1,8 +1,10 @@
 """A small town and grid with their events, and the means to look at a page."""
 
+import http.client
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from urllib.parse import urlencode
 
 import numpy as np
 
@@ -110,6 +112,13 @@ class Console(Board):
     def served(self, commands=None, port=0):
         with serving(console_app(self, lambda *_: Plotted(), True, commands), "127.0.0.1", port) as self.port:
             yield f"http://127.0.0.1:{self.port}/"
+
+
+def ask(console, path, form=None, **headers):
+    client = http.client.HTTPConnection("127.0.0.1", console.port, timeout=30)
+    headers["Content-Type"] = "application/x-www-form-urlencoded"
+    client.request("POST" if form else "GET", path, form and urlencode(form), headers)
+    return client.getresponse()
 
 
 def red_ink(page):

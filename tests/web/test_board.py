@@ -1,9 +1,7 @@
 """What the console concludes from the topics, and what its server lets through."""
 
-import http.client
 from dataclasses import replace
 from datetime import timedelta
-from urllib.parse import urlencode
 
 import pytest
 
@@ -15,7 +13,8 @@ from monitor.stream.wire.status import State, Work
 from monitor.web.console.board import Board
 from monitor.web.console.commands import Commands, origin_of
 from monitor.web.console.history import Selection
-from tests.web.rig import NOON, Console, cleared, grid, raised, status, town, updated
+from monitor.web.console.pages import Address, render
+from tests.web.rig import NOON, Console, ask, cleared, grid, raised, status, town, updated
 
 TOWN = town()
 EARLIER, LATER = to_datetime(NOON - HOUR), to_datetime(NOON + HOUR)
@@ -57,6 +56,12 @@ def test_only_a_fresh_word_from_a_watching_worker_is_good(changes, level, words)
     assert coverage.level == level
     assert words in said.replace("\xa0", " ")
     assert coverage.is_monitored == (level in ("good", "limited"))
+
+
+@pytest.mark.parametrize("changes", [{}, {"open_anomalies": 1}, {"state": State.FAILED}, {"sent": EARLIER}])
+def test_the_page_gives_the_all_clear_only_if_nothing_can_be_hidden(changes):
+    html = render(board_with(status(TOWN, **changes)), Address(), None, "", has_commands=False)
+    assert ('id="all-clear"' in html, 'id="unsure"' in html) == (not changes, bool(changes))
 
 
 def test_no_status_or_no_broker_is_never_good():
@@ -109,13 +114,6 @@ def test_the_history_selects(selection, expected):
     console.hear(first, cleared(first), second, raised("outage", {"a-b": 1}, NOON + 3 * DAY))
     assert [anomaly.suspects[0].element.id for anomaly in console.select(selection, Kind, 10)] == expected
     assert sum(console.count(selection).values()) == len(expected)
-
-
-def ask(console, path, form=None, **headers):
-    client = http.client.HTTPConnection("127.0.0.1", console.port, timeout=30)
-    headers["Content-Type"] = "application/x-www-form-urlencoded"
-    client.request("POST" if form else "GET", path, form and urlencode(form), headers)
-    return client.getresponse()
 
 
 def test_the_server_answers_only_to_local_names_and_names_a_bad_address():

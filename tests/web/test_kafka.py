@@ -55,7 +55,7 @@ def test_a_shift_from_before_the_broker_starts_until_after_it_stops(page, tmp_pa
             publisher.send(TOY.site, Readings(readings.times - readings.times[-1] + wall_clock(), readings.values))
             # No worker knows this one, so it lasts only as long as the topic.
             publisher.announce(replace(raised("outage", {"x": 1}), source="/power/gone"))
-        page.get_by_role("link", name="Leak on s2").click(**LONG)
+        alarms.get_by_role("link", name="Leak on s2").click(**LONG)
         expect(page.locator(".plot figcaption").first).to_contain_text(
             re.compile(r"s2: .* (9\.\d+|10\S*) m above"), **LONG
         )

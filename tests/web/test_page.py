@@ -38,7 +38,7 @@ def test_an_anomaly_has_a_view_with_its_own_link_through_its_life(page):
         assert red_ink(page) == 0
 
         console.hear(first := leak(chance=0.95, flow_m3h=12.5))
-        page.get_by_role("link", name="Leak on pipe z").click()
+        page.locator(".alarm").click()
         expect(page.locator("#title")).to_have_text("Leak on pipe z")
         page.reload()
         pane = page.locator(".pane")
@@ -164,10 +164,10 @@ def test_focus_typing_and_the_maps_view_outlast_events_and_a_resize(page):
         expect(page.get_by_label("Searched")).to_have_value("z,w")
         assert page.evaluate("map.view") == moved
 
-        (title := page.get_by_role("link", name="Outage on line G-a").first).focus()
+        (title := page.locator(".alarm").get_by_role("link", name="Outage on line G-a")).focus()
         console.hear(raised("outage", {"a-b": 1}, flow_mw=500))
         expect(page.locator("#waiting .alarm")).to_have_count(2)
-        expect(page.locator(".alarm").get_by_role("link", name="Outage on line G-a")).to_be_focused()
+        expect(title).to_be_focused()
         title.press("Enter")
         expect(page.locator("#title")).to_have_text("Outage on line G-a")
 

@@ -1,6 +1,7 @@
 """The report of a replay, in a browser."""
 
 import re
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from monitor.core.district_figures import DistrictFigures
 from monitor.core.events import CallOut
 from monitor.core.readings import Readings
 from monitor.web.report import reporting
+from monitor.web.view.tape import Tape
 from tests.core.test_detector import LowPressure, hourly
 from tests.incidents.town import TOWN
 from tests.web.rig import MARKUP, PHONE, Model, cleared, districts, raised, red_ink, updated
@@ -114,6 +116,21 @@ def test_a_leak_from_an_earlier_run_is_reported_though_it_has_no_event(page, tmp
         assert today.update(readings[40:]) == []
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("#summary h2")).to_have_text("1 anomaly, 1 still open at the end")
+
+
+def test_late_values_join_their_frames_and_a_wrong_clock_that_was_taken_back_is_no_part_of_the_period(monkeypatch):
+    monkeypatch.setattr(LowPressure, "backfill_span", 48 * HOUR)
+    readings, late = hourly(20), hourly(20)
+    readings.values[5:, 1], late.values[:, [0, 2, 3]] = np.nan, np.nan
+    with closing(Tape(MODEL)) as tape:
+        (detector := tape.detector()).update(readings)
+        detector.backfill(late[5:])
+        before_leap = detector.snapshot()
+        detector.update(Readings(readings.times + 9000 * HOUR, readings.values))
+        tape.detector()
+        detector.rewind(before_leap, 19 * HOUR)
+        assert (tape.period(), len(tape.times())) == ((0, 19 * HOUR), 20)
+        assert np.array_equal(tape.between(0, 19 * HOUR).values, hourly(20).values)
 
 
 def test_readings_with_no_values_are_refused(tmp_path):

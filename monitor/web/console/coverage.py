@@ -32,6 +32,8 @@ class Coverage:
     remarks: Sequence[str] = ()
     facts: Sequence[tuple[str, str]] = ()
     districts: Sequence[DistrictFigures] = ()
+    unseen: int = 0
+    """How many open anomalies its worker has that the events topic doesn't show."""
 
     @property
     def rank(self) -> int:
@@ -45,7 +47,6 @@ class Coverage:
 def coverage_of(
     network: NetworkView, status: NetworkStatus | None, now: Micros, unseen: int, is_current: bool
 ) -> Coverage:
-    """`unseen` is how many open anomalies the worker has that the events topic doesn't show."""
     if not is_current:
         return Coverage(network, Level.UNKNOWN, "unknown", "this page is not up to date")
     if status is None:
@@ -80,7 +81,7 @@ def coverage_of(
         ("In use", sensors),
         *(("Planned work", f"{when(w.start)} to {when(w.until)}, {_scope(w)}") for w in status.planned_work),
     ]
-    return Coverage(network, level, verdict, brief, remarks, facts, status.districts)
+    return Coverage(network, level, verdict, brief, remarks, facts, status.districts, unseen)
 
 
 def _blindness(status: NetworkStatus, now: Micros) -> tuple[datetime, str] | None:

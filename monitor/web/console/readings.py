@@ -1,5 +1,6 @@
 """The readings behind an anomaly, fetched from the broker when someone looks at it."""
 
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.logs import log
+from monitor.stream.pipeline.alignment import CLOCK_TOLERANCE
 from monitor.stream.tools.replay import replay_broker
 from monitor.web.console.board import wall_clock
 from monitor.web.view.detail import plot_readings
@@ -56,19 +58,19 @@ class ReadingPlots:
         return kept
 
     def _refresh(self, events: Sequence[Event], network: NetworkView) -> None:
-        window, plots, good_until = window_of(events, network), [], time.monotonic() + REFRESH_SECONDS
+        window, plots, is_final = window_of(events, network), [], False
         try:
             readings = self._fetch(network.site, window, events[-1])
             plots = plot_readings(events, network, readings)
             remark = "" if plots else "The broker has no readings that show it."
-            if len(readings) and readings.times[-1] > window.end:
-                good_until = float("inf")
+            is_final = bool(len(readings) and readings.times[-1] > window.end)
         except InputError as error:
             remark = f"The readings can't be shown: {error}."
         except Exception:
             # A plot that fails must not take the alarms down with it.
             log.exception("plotting failed", subject=events[0].subject)
             remark = "The readings can't be shown; the console's log says why."
+        good_until = math.inf if is_final else time.monotonic() + REFRESH_SECONDS
         self._kept[events[0].subject] = Plotted(plots, remark, window, good_until)
         while len(self._kept) > ANOMALIES_KEPT:
             self._kept.popitem(last=False)
@@ -78,7 +80,7 @@ class ReadingPlots:
         """Read the window and a little more, so that a later reading shows that it is full."""
         end = window.end + (window.end - window.start) // 20
         # The broker finds messages by when it got them, which says nothing of a simulation that is ahead of the clock.
-        since = None if latest.time > wall_clock() else window.start
+        since = None if latest.time > wall_clock() + CLOCK_TOLERANCE else window.start
         with closing(Tape(_Unmonitored(site))) as tape:
             list(replay_broker(tape, self._connection, since, end))
             return tape.between(window.start, end)

@@ -32,11 +32,11 @@ class ReplayCoverage:
 
     @classmethod
     def of(cls, tape: Tape) -> Self:
-        if tape.period is None or not tape.counts.any():
+        if not tape.counts.any():
             raise InputError(
                 f"the readings have no new value for any sensor of {tape.site.name}, so there is no report"
             )
-        (first, last), times = tape.period, tape.times()
+        (first, last), times = tape.period(), tape.times()
         edges = np.concatenate([[first], times, [last]])
         usual = np.median(np.diff(times)) if len(times) > 1 else 0
         silences = np.flatnonzero(np.diff(edges) > GAP_INTERVALS * usual)

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.clock import DAY, HOUR, MINUTE, SECOND, Micros
+from monitor.core.clock import DAY, HOUR, MINUTE, SECOND, Micros, to_datetime, to_micros
 
 ROUND_SPANS = (
     *(count * SECOND // 10 for count in (1, 2, 5, 10, 20, 50, 100, 300)),
@@ -46,15 +46,17 @@ class TimeAxis:
     def ticks(self) -> list[Tick]:
         """Mark round times of the local clock."""
         step = round_span((self.last - self.first) / MOST_TIME_TICKS)
-        first, last = (
-            pd.to_datetime([self.first, self.last], unit="us", utc=True).tz_convert(self.zone).tz_localize(None)
-        )
-        start = first.ceil(pd.Timedelta(microseconds=min(step, DAY)))
-        walls = pd.date_range(start, last, freq=pd.Timedelta(microseconds=step), unit="us")
-        moments = walls.tz_localize(self.zone, ambiguous="NaT", nonexistent="NaT").dropna()
-        return [Tick(self.at(moment.value // 1000), self._label(moment, step)) for moment in moments]
+        first, last = (to_datetime(time).astimezone(self.zone) for time in (self.first, self.last))
+        midnight, stride = first.replace(hour=0, minute=0, second=0, microsecond=0), timedelta(microseconds=step)
+        # Sums of times in one zone follow its clocks, so ticks stay round when the clocks change.
+        start = midnight - (midnight - first) // (grain := min(stride, timedelta(days=1))) * grain
+        moments = {to_micros(start + n * stride) for n in range((last - start) // stride + 1)}
+        return [
+            Tick(self.at(time), self._label(time, step)) for time in sorted(moments) if self.first <= time <= self.last
+        ]
 
-    def _label(self, moment: pd.Timestamp, step: Micros) -> str:
+    def _label(self, time: Micros, step: Micros) -> str:
+        moment = to_datetime(time).astimezone(self.zone)
         if step < MINUTE:
             return f"{moment:%H:%M:%S}" + f".{moment.microsecond // 100_000}" * (step < SECOND)
         if self.last - self.first > 300 * DAY:

@@ -1,5 +1,6 @@
 """A record of what went into a detector and what came out, from which plots are cut."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -25,11 +26,10 @@ class Tape:
         self.events: list[Event] = []
         self.planned_works: dict[Micros, PlannedWork] = {}
         """Those that blinded the whole network, by their start."""
-        self.period: tuple[Micros, Micros] | None = None
-        """From the first frame to the last, whether they have values or not."""
         self.counts = np.zeros(len(model.site.sensors), np.int64)
         """Of each sensor's values."""
-        self._model = model
+        self._model, self._first = model, math.inf
+        self._detectors: list[Detector[Any]] = []
         self._frame = np.dtype([("time", np.int64), ("values", np.float64, (len(model.site.sensors),))])
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the tape
 
@@ -37,14 +37,24 @@ class Tape:
         self._file.close()
 
     def detector(self) -> Detector[Any]:
-        self._detector = self._model.detector()
-        self._detector.watch(self._note, PIECE_VALUES)
-        return self._detector
+        self._detectors.append(detector := self._model.detector())
+        detector.watch(self._note, PIECE_VALUES)
+        return detector
 
     def keep(self, events: Iterable[Event]) -> Iterator[Event]:
         for event in events:
             self.events.append(event)
             yield event
+
+    @property
+    def _detector(self) -> Detector[Any]:
+        """The one that replays. A pipeline asks for another only to copy its fresh state."""
+        return self._detectors[0]
+
+    def period(self) -> tuple[Micros, Micros]:
+        """From the first frame to the detector's last, which is not the latest if a wrong clock was taken back."""
+        last = self._detector.journal.time or 0
+        return int(min(self._first, last)), last
 
     def status(self) -> Status:
         return self._detector.status()
@@ -56,9 +66,12 @@ class Tape:
 
     def times(self) -> Ints:
         """Give the times at which any sensor had a value, once the replay is over."""
-        return np.unique(self._index[0])
+        times = self._index[0]
+        return np.unique(times[times <= self.period()[1]])
 
     def between(self, start: Micros, end: Micros) -> Readings:
+        if not self.counts.any():
+            return Readings.empty(len(self.counts))
         times, rows, frames = self._index
         chosen = slice(*times.searchsorted([start, end + 1]))
         # Values that came late are in frames of their own, and join those of their time here.
@@ -74,8 +87,7 @@ class Tape:
         return np.asarray(frames["time"][rows]), rows, frames
 
     def _note(self, readings: Readings) -> None:
-        first, last = self.period or (int(readings.times[0]), 0)
-        self.period = min(first, int(readings.times[0])), max(last, int(readings.times[-1]))
+        self._first = min(self._first, int(readings.times[0]))
         begun = (work for work in self._detector.journal.planned_works if work.start <= readings.times[-1])
         self.planned_works |= {work.start: work for work in begun if not work.elements}
         values = readings.scaled(np.ones(len(self.counts))).values
