@@ -10,6 +10,7 @@ from monitor.core.clock import from_rfc3339
 from monitor.core.readings import Readings
 from monitor.model.fitting import survey
 from simulators.demo_city import GRID, TOWN, Act
+from simulators.districts import town
 from simulators.scenario import FaultKind
 from simulators.simulation import Simulation
 
@@ -47,6 +48,8 @@ def history(domain):
 
 @cache
 def case(domain, method=None, with_history=True):
+    if domain == "districts":
+        return districts_case()
     stage = STAGES[domain]
     past = history(domain) if with_history else None
     model = monitor.fit(
@@ -55,4 +58,14 @@ def case(domain, method=None, with_history=True):
     readings = Readings.join(Simulation(model, replace(stage.future(NOW, SECONDS), missing=0.005)).readings())
     share = np.arange(len(readings)) / len(readings)
     readings = readings[(share < 0.56) | (share > 0.58)]
+    return Case(model, readings, model.detector().update(readings))
+
+
+def districts_case():
+    made = town(6, 40, seed=3, minutes=30)
+    past, live = made.inflows[: 28 * 48], made.inflows[28 * 48 :].copy()
+    model = monitor.fit(sensors=made.sensor_table(), history=past, name="districts")
+    live.iloc[3 * 48 : 8 * 48, 1] += 0.3 * past["D2"].mean()
+    live = live.mask(np.random.default_rng(0).random(live.shape) < 0.02).drop(live.index[200:211])
+    readings = Readings(live.index.as_unit("us").asi8, live.to_numpy())
     return Case(model, readings, model.detector().update(readings))

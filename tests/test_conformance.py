@@ -23,6 +23,7 @@ DETECTORS = {
     "water-without-history": ("water", None, False),
     "power": ("power",),
     "power-without-history": ("power", None, False),
+    "districts": ("districts",),
 }
 
 
@@ -99,7 +100,8 @@ def test_events_are_well_formed(case):
         finding = event.finding
         assert Event.from_dict(json.loads(json.dumps(event.to_dict(), allow_nan=False))) == event
         assert finding.onset <= event.time
-        assert {c.element for c in finding.candidates} <= set(assets.ids(finding.kind.candidate_role))
+        role = "node" if case.model.site.method == "districts" else event.candidate_role
+        assert {c.element for c in finding.candidates} <= set(assets.ids(role))
         chances = [candidate.probability for candidate in finding.candidates]
         assert chances == sorted(chances, reverse=True)
         assert sum(chances) <= 1.001

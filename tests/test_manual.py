@@ -9,12 +9,14 @@ import sys
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
 
 from monitor.cli import app
 from monitor.stream.kafka.embedded import embedded_broker
 from simulators.demo_city import GRID, TOWN
+from simulators.districts import town
 from simulators.output import write_files
 from simulators.simulation import Simulation
 from tests import cases
@@ -60,6 +62,11 @@ def files(tmp_path_factory):
         model = cases.case(domain).model
         model.save(folder / "models" / model.name)
         write_files(Simulation(model, cases.STAGES[domain].future(cases.NOW, 20)), folder / readings)
+    inflows = town(2, 42, seed=8).inflows
+    north, south = inflows["D1"], inflows["D2"]
+    meters = pd.DataFrame({"FT_works": (north + south) / 3.6, "FT_hill": south, "FT_dairy": 2.0, "PT_church": 40.0})
+    meters[:"2025-01-31"].to_csv(folder / "january.csv")
+    meters["2025-02-01":].to_csv(folder / "february.csv")
     frames = len((folder / "leak.csv").read_text().splitlines()) - 1
     with embedded_broker() as connection, Worker(connection, folder, [folder / "models/town"], program=REAL) as worker:
         mainsight("publish", "models/town", "leak.csv", "--broker", connection.broker, cwd=folder)
@@ -74,7 +81,7 @@ def examples(page):
     return [
         (name, language, text)
         for name, language, text in blocks
-        if language == "python" or (language == "sh" and not NOT_RUN.search(text.replace("\\\n", " ")))
+        if name or language == "python" or (language == "sh" and not NOT_RUN.search(text.replace("\\\n", " ")))
     ]
 
 

@@ -11,14 +11,14 @@ from monitor.cli.options import check_writable
 from monitor.cli.output import print_report, printable
 from monitor.core.errors import InputError
 
-NetworkFile = Annotated[Path, typer.Argument(help="EPANET .inp, MATPOWER .m or pandapower .json.")]
+_NETWORK_HELP = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip."
 
 
 def fit(
-    network: NetworkFile,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
-    more_history: Annotated[
-        list[Path] | None, typer.Argument(help="Further files after --history, as a shell makes of 2025-*.csv.")
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[NETWORK]", help=f"{_NETWORK_HELP} Leave it out for districts with no model."),
     ] = None,
     sensors: Annotated[
         Path | None, typer.Option(metavar="CSV", help="A table of sensor,kind,element,unit. Default: one on each node.")
@@ -27,32 +27,58 @@ def fit(
         list[Path] | None,
         typer.Option(metavar="READINGS", help="Past readings to calibrate on, in one file or several."),
     ] = None,
+    districts: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="With no network: a table of district,properties,night_use_m3h,billed_m3d."),
+    ] = None,
     name: Annotated[
-        str | None, typer.Option(help="The network's key on the topics. Default: the network file's stem.")
+        str | None,
+        typer.Option(help="The network's key on the topics. Default: that of the model in --out, or the file's stem."),
     ] = None,
     timezone: Annotated[
-        str, typer.Option(metavar="ZONE", help="Of times that name no zone, and of demand patterns.")
-    ] = "UTC",
+        str | None,
+        typer.Option(
+            metavar="ZONE",
+            help="Of times that name no zone, and of demand patterns. Default: that of the model in --out, or UTC.",
+        ),
+    ] = None,
     method: Annotated[
         str | None, typer.Option(help="`paper` for the published recipe in place of the default detector.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole report as JSON.")] = False,
 ) -> None:
     """Fit a detector to a network, and say what the fit found."""
+    # A shell turns `--history 2025-*.csv` into one option and further arguments.
+    more_history = list(files or ())
+    is_history = more_history and history and more_history[0].suffix == history[-1].suffix
+    network = more_history.pop(0) if more_history and not is_history else None
     if more_history and not history:
         raise InputError(f"{more_history[0]} needs an option before it, such as --sensors or --history")
-    past = [*history, *(more_history or ())] if history else None
-    model = monitor.fit(network, sensors=sensors, history=past, name=name, timezone=timezone, method=method, out=out)
+    past = [*history, *more_history] if history else None
+    model = monitor.fit(
+        network,
+        sensors=sensors,
+        history=past,
+        districts=districts,
+        name=name,
+        timezone=timezone,
+        method=method,
+        out=out,
+    )
     if as_json:
         print(json.dumps(model.report()))
         return
     site = model.site
     typer.echo(printable(f"Saved the {site.domain} model {site.name!r}, with {len(site.sensors)} sensors, in {out}"))
-    print_report(model.report())
+    report = model.report()
+    verdict = report.pop("verdict", ())
+    print_report(report)
+    for sentence in ["", *verdict] if verdict else ():
+        typer.echo(printable(sentence))
 
 
 def place(
-    network: NetworkFile,
+    network: Annotated[Path, typer.Argument(help=_NETWORK_HELP)],
     count: Annotated[int, typer.Option(metavar="K", help="How many sensors to add; 0 judges the existing ones.")],
     sensors: Annotated[Path | None, typer.Option(metavar="CSV", help="The existing sensors, which are kept.")] = None,
     out: Annotated[

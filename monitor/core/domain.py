@@ -39,12 +39,15 @@ class Domain(ABC, Generic[Network, Parameters]):
     network_type: type[Network]
     parameter_type: type[Parameters]
 
-    @abstractmethod
     def read_network(self, path: Path) -> Network:
-        """Parse an existing file, or raise an `InputError` that lists all its faults."""
+        """Parse an existing file, or raise an `InputError` that lists all its faults.
 
-    @abstractmethod
-    def catalogue(self, network: Network) -> Catalogue: ...
+        This, `catalogue` and `place` are for the domains that have network files.
+        """
+        raise NotImplementedError
+
+    def catalogue(self, network: Network) -> Catalogue:
+        raise NotImplementedError
 
     @abstractmethod
     def assets(self, network: Network) -> Assets:
@@ -70,5 +73,5 @@ class Domain(ABC, Generic[Network, Parameters]):
     def detector(self, network: Network, site: Site, parameters: Parameters) -> Detector[Any]:
         """Start from the fitted state, which is never changed."""
 
-    @abstractmethod
-    def place(self, network: Network, existing: tuple[Sensor, ...], count: int) -> Placement: ...
+    def place(self, network: Network, existing: tuple[Sensor, ...], count: int) -> Placement:
+        raise NotImplementedError

@@ -27,7 +27,9 @@ def drawn(assets: Assets, sensors: Sequence[Sensor]) -> Assets:
     middles = dict(zip((link.id for link in assets.links), points[ends].mean(axis=1), strict=True))
     marks = []
     for sensor in sensors:
-        x, y = middles[sensor.element] if sensor.kind == SensorKind.FLOW else points[index[sensor.element]]
+        # A link and a node may share an id. A district's inlet is a flow at a node.
+        on_link = sensor.element in middles and (sensor.kind == SensorKind.FLOW or sensor.element not in index)
+        x, y = middles[sensor.element] if on_link else points[index[sensor.element]]
         marks.append(SensorMark(sensor.name, str(sensor.kind), sensor.element, float(x), float(y)))
     return Assets(nodes, assets.links, tuple(marks), laid_out)
 

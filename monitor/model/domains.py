@@ -6,9 +6,12 @@ from typing import Any
 
 from monitor.core.domain import Domain
 from monitor.core.errors import InputError
+from monitor.core.sensors import Site
 
 SUFFIXES = {".inp": "water", ".m": "power", ".json": "power", ".raw": "power", ".rawx": "power", ".zip": "power"}
 NETWORK_FORMATS = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip"
+DISTRICTS = "districts"
+"""The method of a water model that has no network file."""
 
 
 def domain_named(name: str) -> Domain[Any, Any]:
@@ -16,6 +19,16 @@ def domain_named(name: str) -> Domain[Any, Any]:
         raise InputError(f"there is no domain {name!r}")
     domain: Domain[Any, Any] = import_module(f"monitor.{name}.domain").DOMAIN
     return domain
+
+
+def domain_for(site: Site) -> Domain[Any, Any]:
+    return domain_without_network() if site.method == DISTRICTS else domain_named(site.domain)
+
+
+def domain_without_network() -> Domain[Any, Any]:
+    from monitor.districts.domain import DOMAIN
+
+    return DOMAIN
 
 
 def domain_of(network: Path) -> Domain[Any, Any]:

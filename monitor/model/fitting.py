@@ -4,7 +4,7 @@ import os
 import re
 import zoneinfo
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,12 @@ from monitor.core.files.readings_table import ReadingsSource, read_readings
 from monitor.core.files.sensor_table import default_sensors, read_sensors
 from monitor.core.files.sizes import sizes
 from monitor.core.files.tables import TableSource
-from monitor.core.files.text import existing_file
 from monitor.core.readings import Readings
-from monitor.core.sensors import Site
-from monitor.model.domains import domain_named, domain_of
+from monitor.core.sensors import Sensor, Site
+from monitor.model.domains import DISTRICTS, domain_for, domain_of, domain_without_network
 from monitor.model.model import Model
+from monitor.model.networks import NetworkSource, network_file
 from monitor.model.store import check_destination, name_faults
-
-LARGEST_NETWORK_FILE = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -38,20 +36,24 @@ class Survey:
 
 
 def fit(
-    network: str | os.PathLike[str],
+    network: "NetworkSource | None" = None,
     *,
     sensors: "TableSource | None" = None,
     history: "ReadingsSource | None" = None,
+    districts: "TableSource | None" = None,
     name: str | None = None,
-    timezone: str = "UTC",
+    timezone: str | None = None,
     method: str | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Fit a detector to a network file and, if given, a history of its readings; save it in `out` if given."""
-    if out is not None:
-        check_destination(Path(out))
-    found = survey(network, sensors, name, timezone, method)
-    site, domain = found.site, domain_named(found.site.domain)
+    """Fit a detector to a network and, if given, a history of its readings; save it in `out` if given.
+
+    With no network, the sensors' elements are districts. A model that `out` holds already passes on its name and time
+    zone, by which its readings and checkpoints are known.
+    """
+    earlier = None if out is None else check_destination(Path(out))
+    found = survey(network, sensors, name, timezone, method, districts, earlier)
+    site, domain = found.site, domain_for(found.site)
     past = Readings.empty(len(site.sensors)) if history is None else _history(history, site)
     with threadpool_limits(1):
         parameters = domain.fit(found.network, site, past)
@@ -65,37 +67,58 @@ def fit(
 
 
 def survey(
-    network: str | os.PathLike[str],
+    network: "NetworkSource | None",
     sensors: "TableSource | None" = None,
     name: str | None = None,
-    timezone: str = "UTC",
+    timezone: str | None = None,
     method: str | None = None,
+    districts: "TableSource | None" = None,
+    earlier: Site | None = None,
 ) -> Survey:
-    path = existing_file(network, "network file", LARGEST_NETWORK_FILE)
-    domain = domain_of(path)
-    name = path.stem.strip(" .") if name is None else name
-    method = domain.methods[0] if method is None else method.lower()
-    zone, faults = _zone(timezone)
-    faults += name_faults(name)
-    if method not in domain.methods:
-        faults.append(f"the method {method!r} is not one of {', '.join(domain.methods)} for {domain.name}")
-    with _together(faults):
-        parsed = domain.read_network(path)
-        catalogue = domain.catalogue(parsed)
-        listed = default_sensors(catalogue) if sensors is None else read_sensors(sensors, catalogue)
+    with nullcontext() if network is None else network_file(network) as path:
+        domain = domain_of(path) if path else domain_without_network()
+        if earlier and earlier.domain == domain.name:
+            name, timezone = earlier.name if name is None else name, timezone or earlier.timezone
+        if name is None:
+            name = path.stem.strip(" .") if path else DISTRICTS
+        method = domain.methods[0] if method is None else method.lower()
+        zone, faults = _zone(timezone or "UTC")
+        faults += name_faults(name)
+        if method not in domain.methods:
+            faults.append(f"the method {method!r} is not one of {', '.join(domain.methods)} for {domain.name}")
+        if path and districts is not None:
+            faults.append("a table of districts is for a model with no network file")
+        with _together(faults):
+            parsed, listed = _network(domain, path, sensors) if path else _districts(sensors, districts)
     return Survey(Site(domain.name, name, zone, method, listed), parsed)
 
 
-def place(network: str | os.PathLike[str], count: int, *, sensors: "TableSource | None" = None) -> Placement:
+def place(network: NetworkSource, count: int, *, sensors: "TableSource | None" = None) -> Placement:
     """Choose where to add `count` sensors to those that exist."""
     if count < 0:
         raise InputError(f"the count of sensors to add is {count}, and can't be negative")
-    path = existing_file(network, "network file", LARGEST_NETWORK_FILE)
-    domain: Domain[Any, Any] = domain_of(path)
-    parsed = domain.read_network(path)
+    with network_file(network) as path:
+        domain = domain_of(path)
+        parsed = domain.read_network(path)
     existing = () if sensors is None else read_sensors(sensors, domain.catalogue(parsed))
     with threadpool_limits(1):
         return replace(domain.place(parsed, existing, count), existing=existing)
+
+
+def _network(domain: Domain[Any, Any], path: Path, sensors: "TableSource | None") -> tuple[Any, tuple[Sensor, ...]]:
+    parsed = domain.read_network(path)
+    catalogue = domain.catalogue(parsed)
+    return parsed, default_sensors(catalogue) if sensors is None else read_sensors(sensors, catalogue)
+
+
+def _districts(sensors: "TableSource | None", uses: "TableSource | None") -> tuple[Any, tuple[Sensor, ...]]:
+    from monitor.districts.domain import Network
+    from monitor.districts.tables import read_districts
+
+    if sensors is None:
+        raise InputError("give a network file, or else a table of sensors whose elements are districts")
+    districts, listed = read_districts(sensors, uses)
+    return Network.of(districts, listed), listed
 
 
 def _history(source: ReadingsSource, site: Site) -> Readings:

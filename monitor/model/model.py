@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import deque
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,16 +11,20 @@ from typing import TYPE_CHECKING, Any
 from monitor.core.arrays import Floats
 from monitor.core.assets import Assets
 from monitor.core.detector import Detector
+from monitor.core.district_figures import DistrictFigures
 from monitor.core.domain import Domain
-from monitor.core.events import Event
 from monitor.core.packing import pack, unpack
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.model.domains import domain_named
+from monitor.model.domains import domain_for
+from monitor.model.results import Events
 from monitor.model.store import read_model, write_model
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from monitor.core.files.readings_table import ReadingsSource
+    from monitor.model.replaying import CommandsSource
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Model:
 
     @property
     def domain(self) -> Domain[Any, Any]:
-        return domain_named(self.site.domain)
+        return domain_for(self.site)
 
     @property
     def slow(self) -> bool:
@@ -61,11 +65,30 @@ class Model:
     def detector(self) -> Detector[Any]:
         return self.domain.detector(self.network, self.site, self.parameters)
 
-    def replay(self, readings: "ReadingsSource") -> Iterator[Event]:
-        """Yield the events that a worker would emit for tables or a recording, starting from the fitted state."""
+    def replay(
+        self,
+        readings: "ReadingsSource",
+        *,
+        commands: "CommandsSource | None" = None,
+        state: str | os.PathLike[str] | None = None,
+    ) -> Events:
+        """Yield the events that a worker would emit for tables or a recording; `.to_frame()` makes a table of them.
+
+        It starts from the fitted state, or goes on from the file `state` and writes that again at the end.
+        """
         from monitor.model.replaying import replay  # pandas, which a worker doesn't need
 
-        return replay(self, readings)
+        return Events(replay(self, readings, commands=commands, state=state))
+
+    def districts(self, readings: "ReadingsSource") -> "pd.DataFrame":
+        """Give each district's night flow, leakage and water balance for the readings' last week, the worst first."""
+        import pandas as pd
+
+        from monitor.model.replaying import Replay
+
+        deque((run := Replay(self)).events(readings), maxlen=0)
+        table = pd.DataFrame(run.status().districts, columns=[each.name for each in fields(DistrictFigures)])
+        return table.astype(dict.fromkeys(table.columns[2:], float))
 
     def predict(self, readings: Readings) -> Floats:
         """Give each value of these frames as it would be with nothing wrong, in the sensors' own units."""
@@ -98,7 +121,7 @@ def load(folder: str | os.PathLike[str]) -> Model:
 
 
 def _unpacked(site: Site, packed: bytes) -> Model:
-    domain, data = domain_named(site.domain), unpack(packed, _Data)
+    domain, data = domain_for(site), unpack(packed, _Data)
     return Model(site, unpack(data.network, domain.network_type), unpack(data.parameters, domain.parameter_type))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -48,7 +49,8 @@ def write_model(folder: Path, site: Site, data: bytes) -> None:
         outdated.unlink()
 
 
-def check_destination(folder: Path) -> None:
+def check_destination(folder: Path) -> Site | None:
+    """Refuse a folder that a model can't be saved in. Return the site of the model that it holds, if any."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; a model is saved as a folder")
     if (folder / MANIFEST).exists():
@@ -57,6 +59,9 @@ def check_destination(folder: Path) -> None:
             msgspec.json.decode(content, type=_Versioned)
         except (msgspec.DecodeError, RecursionError):
             raise InputError(f"{folder / MANIFEST} is not a model's, and would be overwritten") from None
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(content, type=_Manifest).site
+    return None
 
 
 def name_faults(name: str) -> list[str]:

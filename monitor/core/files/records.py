@@ -12,7 +12,12 @@ from monitor.core.files.writing import from_text
 
 
 def read_records(
-    source: TableSource, role: str, columns: Sequence[str], most: int, optional: Collection[str] = ()
+    source: TableSource,
+    role: str,
+    columns: Sequence[str],
+    most: int,
+    optional: Collection[str] = (),
+    may_be_empty: bool = False,
 ) -> tuple[str, list[tuple[object, list[str]]]]:
     """Return the table's name for messages, and each row's number with its cells in the order of `columns`."""
     titles = [fold(column) for column in columns]
@@ -43,6 +48,6 @@ def read_records(
                 records.append((row, texts))
             if len(records) > most:
                 raise InputError(f"{table.name} has more than the limit of {most:,} rows")
-    if not records:
+    if not records and not may_be_empty:
         raise InputError(f"{table.name} lists no {role}")
     return table.name, records

@@ -24,7 +24,9 @@ _TAKE_LISTS = Action.NOTHING_FOUND, Action.PLANNED_WORK
 
 def read_commands(source: TableSource, timezone: str) -> list[tuple[Micros, Command]]:
     """Read `time,command` and any of `anomaly,element,value,until,note`. All faults are reported at once."""
-    name, rows = read_records(source, "commands", _COLUMNS, MOST_COMMANDS, optional=_COLUMNS[2:])
+    name, rows = read_records(source, "commands", _COLUMNS, MOST_COMMANDS, optional=_COLUMNS[2:], may_be_empty=True)
+    if not rows:
+        return []
     table = pd.DataFrame([cells for _, cells in rows], index=[row for row, _ in rows], columns=list(_COLUMNS))
     table["until"] = table["until"].where(table["until"] != "", table["end"])
     if untimed := [f"row {row}: it has no time" for row in table.index[table["time"] == ""]]:

@@ -1,0 +1,1 @@
+"""Bursts, rising losses and the water balance of district metered areas, from their flow meters alone."""

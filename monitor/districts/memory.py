@@ -1,0 +1,34 @@
+"""All that the detector remembers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from monitor.core.arrays import Floats
+from monitor.districts.forecast import Forecast
+from monitor.districts.hours import HourlyMeans
+from monitor.districts.leaks import Leak
+from monitor.districts.steps import SIZES, Cusum
+from monitor.districts.trend import Trend
+
+
+@dataclass
+class Memory:
+    hours: HourlyMeans
+    forecast: Forecast
+    trend: Trend
+    starts: Cusum
+    ends: Cusum
+    smallest: Floats
+    """(districts,) the flow of each one's smallest open burst, whose end `ends` tests for."""
+    wariness: Floats
+    """(districts,) further evidence that each needs, in nats, because its earlier alarms soon ended by themselves."""
+    leaks: dict[str, Leak] = field(default_factory=dict)
+    next_hour: int = 0
+    """The first that has not been tested."""
+
+    @classmethod
+    def starting(cls, districts: int, sensors: int) -> "Memory":
+        models = HourlyMeans.starting(sensors), Forecast.starting(districts), Trend.starting(districts)
+        tests = Cusum.starting(len(SIZES), districts), Cusum.starting(1, districts)
+        return cls(*models, *tests, np.full(districts, np.nan, np.float32), np.zeros(districts, np.float32))
