@@ -32,7 +32,7 @@ _KINDS = {kind.value: kind for kind in Kind if kind != Kind.INCIDENT} | {
     **dict.fromkeys(["stuck", "silent", "offset", "drift", "gain", "unit", "clock"], Kind.SENSOR_FAULT),
 }
 # Each column's own title comes first, and then the others that it is known by.
-_TITLES = (("kind",), ("element", "pipe", "line", "district"), ("start", "time", "date"), ("end", "repaired"))
+_TITLES = (("kind",), ("element", "pipe", "line", "district"), ("start", "date", "time"), ("end", "repaired"))
 _NOTE_IN_TITLE = re.compile(r"\s*[(\[].*")
 
 

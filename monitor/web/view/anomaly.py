@@ -143,6 +143,7 @@ class AnomalyView:
         return {
             "subject": self.subject,
             "title": self.title,
+            "kind": self.kind,
             "tone": self.tone,
             "suspects": [[element.role, element.id, probability] for element, probability in self.suspects],
             "area": self.finding.search_area.pipes if self.finding.search_area else (),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import DAY, HOUR, Micros
-from monitor.core.events import Event, Stage
+from monitor.core.events import Event, Kind, Stage
 from monitor.core.sensors import SensorKind
 from monitor.web.view.anomaly import URGENCY, AnomalyView
 from monitor.web.view.axes import Tick, TimeAxis, ValueAxis, round_span
@@ -21,7 +21,7 @@ MOST_POINTS = 250
 LONGEST_PART_OF_DAY = 3 * HOUR
 # A line is broken where a sensor is silent for this many of its usual intervals.
 GAP_INTERVALS = 2.5
-MOST_LANES = 12
+MOST_LANES, MOST_LANES_OF_SENSOR_FAULTS = 30, 3
 # In percent of the timeline's width, so that a short anomaly still shows and can be pointed at.
 SHORTEST_BAR = 1.0
 
@@ -94,11 +94,12 @@ def timeline(anomalies: Sequence[AnomalyView], axis: TimeAxis) -> list[Bar]:
     bars: list[Bar] = []
     for kind in URGENCY:
         first_lane, lane_ends = max((bar.lane + 1 for bar in bars), default=0), list[float]()
+        most_lanes = MOST_LANES_OF_SENSOR_FAULTS if kind == Kind.SENSOR_FAULT else MOST_LANES
         for anomaly in sorted((a for a in anomalies if a.kind == kind), key=lambda a: a.finding.onset):
             onset, event = axis.at(anomaly.finding.onset), anomaly.event
             raised = min(axis.at(anomaly.raised or anomaly.finding.onset), 100 - SHORTEST_BAR)
             end = max(axis.at(event.time) if event.stage == Stage.CLEARED else 100, raised + SHORTEST_BAR)
-            if len(lane_ends) < MOST_LANES and min(lane_ends, default=100) >= onset:
+            if len(lane_ends) < most_lanes and min(lane_ends, default=100) >= onset:
                 lane_ends.append(0)
             lane = lane_ends.index(min(lane_ends))
             lane_ends[lane] = end

@@ -34,7 +34,10 @@ function applyFilters() {
     part.toggleAttribute("hidden", !shown.has(part.dataset.subject));
   }
   if (filters) filters.elements.count.value = `${shown.size} of ${rows.length} shown`;
-  map?.show(drawing, { marks: data.marks.filter((mark) => shown.has(mark.subject)), faults: data.faults });
+  // Sensor faults that are over would bury the rest of the map, so it has them only when they are all there is.
+  const listed = data.marks.filter((mark) => shown.has(mark.subject));
+  const graver = listed.filter((mark) => mark.kind !== "sensor_fault" || mark.tone !== "cleared");
+  map?.show(drawing, { marks: graver.length ? graver : listed, faults: data.faults });
 }
 
 function sortBy(title) {
