@@ -42,7 +42,13 @@ def test_an_anomaly_has_a_view_with_its_own_link_through_its_life(page):
         expect(page.locator("#title")).to_have_text("Leak on pipe z")
         page.reload()
         pane = page.locator(".pane")
-        for words in ("95 %", "12.5 m³/h", "2025-07-01 13:00 CEST", "2025-07-01 14:00 CEST", "Search area: 800 m of pipe"):
+        for words in (
+            "95 %",
+            "12.5 m³/h",
+            "2025-07-01 13:00 CEST",
+            "2025-07-01 14:00 CEST",
+            "Search area: 800 m of pipe",
+        ):
             expect(pane).to_contain_text(words)
         expect(pane.get_by_role("row", name="pipe w")).to_contain_text("20 %")
         expect(page.get_by_role("button", name="Acknowledge")).to_have_count(0)

@@ -13,7 +13,7 @@ from monitor.core.readings import Readings
 from monitor.core.sensors import Sensor, SensorKind, Site
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.axes import TimeAxis, ValueAxis
-from monitor.web.view.detail import plot_readings
+from monitor.web.view.detail import Detail, plot_readings
 from monitor.web.view.expectation import compare, window_of
 from monitor.web.view.network import NetworkView
 from monitor.web.view.words import duration, figure, percent
@@ -98,6 +98,19 @@ def test_any_axis_has_a_few_ticks_in_order(start, digits, values):
         assert places == sorted(set(places))
         assert len(places) <= 6
         assert all(0 <= place <= 100 for place in places)
+
+
+def test_a_size_that_changed_is_plotted_from_zero():
+    events = [
+        replace(LEAK, time=NOON + n * DAY, finding=replace(LEAK.finding, measures={"flow_m3h": 5 * n}))
+        for n in (2, 3, 4)
+    ]
+    (plot,) = Detail.of(events, town()).plots
+    assert (plot.title, [tick.label for tick in plot.panels[0].ticks]) == (
+        "Flow as estimated (m³/h)",
+        ["0", "10", "20"],
+    )
+    assert Detail.of(events[:2], town()).plots == []
 
 
 def test_words():

@@ -75,14 +75,11 @@ def render(board: Board, address: Address, plots: PlotSource, version: str, has_
         pane = _history(board, address)
     else:
         pane = _overview(board, [c.network for c in coverages if address.network in ("", c.network.name)], now)
-    wanted = [
-        pane.network,
-        board.networks.get(address.network),
-        *(anomaly.network for anomaly in [*pane.anomalies[:1], *queue.anomalies[:1]]),
-        *(coverage.network for coverage in coverages),
-    ]
-    network = next(filter(None, wanted), None)
-    drawn = {a.subject: a for a in [*pane.anomalies, *queue.anomalies] if a.network is network}.values()
+    anomalies = [*pane.anomalies, *queue.anomalies]
+    # The map is of the network that was asked for, or else of the first anomaly listed, or else of the worst covered.
+    preferred = [pane.network, board.networks.get(address.network), *(each.network for each in anomalies)]
+    network = next(filter(None, [*preferred, *(coverage.network for coverage in coverages)]), None)
+    drawn = {anomaly.subject: anomaly for anomaly in anomalies if anomaly.network is network}.values()
     marks = [anomaly.mark() for anomaly in sorted(drawn, key=lambda anomaly: anomaly.urgency)[:MOST_MARKS]]
     return TEMPLATES.get_template("console/page.html").render(
         pane.values,

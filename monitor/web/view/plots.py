@@ -77,16 +77,12 @@ def size_plots(events: Sequence[Event], anomaly: AnomalyView) -> list[Plot]:
     sizes = {event.time: event.finding.measures[name] for event in events if name in event.finding.measures}
     if len(set(sizes.values())) < 3:
         return []
-    times, values = np.array(sorted(sizes.items()), dtype=object).T
-    axis, scale = (
-        TimeAxis(times[0], times[-1], anomaly.network.zone),
-        ValueAxis.around(np.append(values, 0).astype(float)),
-    )
-    line = _path(axis.place(times.astype(np.int64)), scale.place(values.astype(float)), np.zeros(len(times), bool))
+    series = pd.Series(sizes, dtype=float).sort_index()
+    times, values = series.index.to_numpy(np.int64), series.to_numpy()
+    axis, scale = TimeAxis(min(sizes), max(sizes), anomaly.network.zone), ValueAxis.around(np.append(values, 0))
+    panel = Panel(scale.ticks(), {"estimated": _path(axis.place(times), scale.place(values), after_gap=False)})
     title = sentence(f"{labelled(name, 0)[0]} as estimated ({UNITS.get(name.rpartition('_')[2], 'no unit')})")
-    return [
-        Plot(title, "As each of this anomaly's events gave it.", axis, [Panel(scale.ticks(), {"estimated": line})], [])
-    ]
+    return [Plot(title, "As each of this anomaly's events gave it.", axis, [panel], [])]
 
 
 def timeline(anomalies: Sequence[AnomalyView], axis: TimeAxis) -> list[Bar]:
@@ -122,11 +118,10 @@ def _panel(axis: TimeAxis, times: Ints, curves: dict[str, Floats]) -> Panel:
     scale, steps = ValueAxis.around(np.concatenate(list(curves.values()))), np.diff(times, prepend=times[0])
     after_gap = steps > GAP_INTERVALS * np.median(steps)
     lines = {name: _path(axis.place(times), scale.place(values), after_gap) for name, values in curves.items()}
-    lines = {name: path for name, path in lines.items() if path}
-    return Panel(scale.ticks(), lines)
+    return Panel(scale.ticks(), {name: path for name, path in lines.items() if path})
 
 
-def _path(across: Floats, down: Floats, after_gap: Mask) -> str:
+def _path(across: Floats, down: Floats, after_gap: Mask | bool) -> str:
     known = np.isfinite(down)
     starts = after_gap | ~np.append(False, known[:-1])
     # A stroke of no length keeps a lone reading visible, as a dot.
