@@ -1,6 +1,6 @@
 """Fifty faults against workers on Apache Kafka: python -m benchmarks.stream_faults [--faults N] [--seed N]
 
-The 118-bus grid and L-Town run beside five test networks, whose events show a single lost or repeated frame.
+The 118-bus grid and L-Town run beside six test networks, whose events show a single lost or repeated value.
 """
 
 import argparse
@@ -27,7 +27,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, Kafka(Path(scratch, "kafka")) as server:
         folder = options.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        feeds = toy_feeds(options.seed)
+        feeds = toy_feeds(options.seed, days=130)
         paths = [feed.model.save(folder) for feed in feeds]
         cache = Path(scratch)
         for name, (model, readings), per_tick in (

@@ -17,7 +17,7 @@ from monitor.core.events import Event
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
-from monitor.stream.kafka.cluster import Cluster, Topic, home_partition
+from monitor.stream.kafka.cluster import Cluster, Topic
 from monitor.stream.wire import encode_frames
 from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.events import EVENT_HEADERS, encode_event
@@ -103,7 +103,7 @@ class Publisher:
     def announce(self, event: Event) -> None:
         """Send an event, to the partition that a worker would use for its source."""
         topic = self._topic(self._connection.events_topic)
-        partition = home_partition(event.source.encode(), topic.partitions)
+        partition = topic.partition_of(event.source)
         self._produce(topic.name, encode_event(event), event.subject, partition=partition, headers=list(EVENT_HEADERS))
 
     def reject(self, rejection: Rejection) -> None:

@@ -12,11 +12,15 @@ from threading import Event
 
 import psutil
 
+from monitor.core.clock import DAY
 from monitor.core.commands import Acknowledge
 from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.publisher import Publisher
 from monitor.stream.tools.replay import replay_broker
 from monitor.stream.wire import encode_frames
+from monitor.stream.wire.messages import Message
+from tests.stream import field
+from tests.stream.field import check_against_tidy_replay, rough_delivery
 from tests.stream.rig import Worker, await_events, topic_messages, until
 from tests.stream.toy import Toy
 from tests.stream.traffic import single_values
@@ -43,9 +47,24 @@ class Feed:
     def __init__(self, model, messages, per_tick, astray=False):
         self.model, self.messages, self.per_tick, self.astray = model, iter(messages), per_tick, astray
 
+    def check(self, events, sent):
+        """A replay of the topic gave these events too."""
 
-def toy_feeds(seed):
-    """Binary frames, shuffled single values with commands, and a producer that picks another partition."""
+
+class FieldFeed(Feed):
+    """Random clocks, delays, backlogs and units. A header says when each message would have reached the broker."""
+
+    def __init__(self, model, days, seed):
+        self._delivery = rough_delivery(model, days, seed)
+        self._all = self._delivery.messages(model.site, "upload")
+        super().__init__(model, self._all, 8)
+
+    def check(self, events, sent):
+        check_against_tidy_replay(self.model, self._delivery, events, self._all[sent - 1].received() - DAY)
+
+
+def toy_feeds(seed, days=34):
+    """Binary frames, shuffled single values with commands, a producer that picks another partition, and the field."""
 
     def stretches(model):
         for lap in count():
@@ -70,6 +89,7 @@ def toy_feeds(seed):
         Feed(grid := Toy("ccc"), binary(grid), 2, astray=True),
         Feed(town := Toy("dddd", "water"), binary(town), 2),
         Feed(town := Toy("eeeee", "water"), messy(town), 12),
+        FieldFeed(field.town("ffffff"), days, seed),
     ]
 
 
@@ -118,6 +138,8 @@ class FaultRun:
                         sent[feed] += 1
                         if isinstance(message, bytes):
                             publisher.send_raw(site, message, partition=partition)
+                        elif isinstance(message, Message):
+                            publisher.send_raw(site, message.value, headers=message.headers_of_copy())
                         else:
                             publisher.command(site, message)
         return sent
@@ -131,6 +153,7 @@ class FaultRun:
             expected = list(replay_broker(feed.model, self._connection))
             assert expected, f"nothing happened on {feed.model.site.name}"
             await_events(self._connection, feed.model, expected)
+            feed.check(expected, sent[feed])
             total += len(expected)
         values = [message.value for message in topic_messages(self._connection, self._connection.events_topic)]
         assert len(set(values)) == len({json.loads(value)["id"] for value in values}) == total

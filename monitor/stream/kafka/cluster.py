@@ -37,6 +37,10 @@ class Topic:
     """Differs between topics of one name, in two clusters or after a deletion, whose offsets have nothing in common."""
     cluster: str = ""
 
+    def partition_of(self, name: str) -> int:
+        """All that is about one network goes to one partition, which keeps it in order."""
+        return home_partition(name.encode(), self.partitions)
+
 
 def home_partition(key: bytes, partitions: int) -> int:
     """Where Kafka's Java client puts a key."""

@@ -1,6 +1,6 @@
-"""Stretches of partitions, from offsets that the caller keeps.
+"""Batches of messages, from offsets that the caller keeps.
 
-librdkafka fetches them. It takes a fifth of aiokafka's time, and does so without holding the interpreter.
+librdkafka fetches them. It takes about half of aiokafka's time, and does so without holding the interpreter.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from aiokafka import TopicPartition
 from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from monitor.stream.connection import Connection
-from monitor.stream.kafka.polling import open_consumer, sort_out
+from monitor.stream.kafka.polling import open_consumer, poll
 from monitor.stream.logs import Throttle, log
 from monitor.stream.wire.messages import Message
 
@@ -66,11 +66,7 @@ class Fetcher:
     def _read(self, starts: Mapping[TopicPartition, int], patience: float) -> list[RecordBatch]:
         consumer = self._consumer = self._consumer or self._connect(starts)
         self._move_to(consumer, starts)
-        records: list[Any] = consumer.consume(MOST_MESSAGES, 0)
-        if not records and (first := consumer.poll(patience)) is not None:
-            time.sleep(LINGER_SECONDS)
-            records = [first, *consumer.consume(MOST_MESSAGES, 0)]
-        messages, notices = sort_out(records)
+        messages, notices = poll(consumer, MOST_MESSAGES, patience, LINGER_SECONDS)
         by_place = defaultdict(list)
         for message in messages:
             by_place[message.topic, message.partition].append(message)

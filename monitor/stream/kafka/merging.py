@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from monitor.stream.kafka.polling import sort_out
+from monitor.stream.kafka.polling import poll
 from monitor.stream.wire.messages import Message
 
 MOST_WAITING = 10_000
@@ -26,8 +26,7 @@ class MergedPartitions:
         consumer.assign(list(partitions))
 
     def poll(self) -> list[Message]:
-        first = self._consumer.poll(0.1)
-        messages, notices = sort_out([] if first is None else [first, *self._consumer.consume(MOST_WAITING, 0)])
+        messages, notices = poll(self._consumer, MOST_WAITING)
         last = {}
         for message in messages:
             self._waiting[message.topic, message.partition].append(message)

@@ -1,5 +1,6 @@
 """librdkafka's consumer, outside any group."""
 
+import time
 from operator import methodcaller
 from typing import Any
 
@@ -28,8 +29,16 @@ def open_consumer(connection: Connection, settings: dict[str, Any]) -> Consumer:
     return Consumer(connection.librdkafka_settings() | _SETTINGS | settings)
 
 
-def sort_out(records: list[Any]) -> tuple[list[Message], list[Any]]:
-    """Return the messages, and the records that tell of a partition's end or of an error that may pass."""
+def poll(consumer: Consumer, most: int, patience: float = 0.1, linger: float = 0) -> tuple[list[Message], list[Any]]:
+    """Return the messages that have come, and the records that tell of a partition's end or of an error that may pass.
+
+    If there is nothing, wait `patience` seconds for a first one, and then `linger` for more.
+    """
+    # With a timeout, `consume` would hold the first message back until it ran out.
+    records: list[Any] = consumer.consume(most, 0)
+    if not records and (first := consumer.poll(patience)) is not None:
+        time.sleep(linger)
+        records = [first, *consumer.consume(most, 0)]
     messages, notices = [], []
     for record in records:
         if (error := record.error()) is None:

@@ -13,7 +13,7 @@ from monitor.core.errors import InputError
 from monitor.core.events import Event, Stage
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import PATIENCE_SECONDS, Cluster
-from monitor.stream.kafka.polling import open_consumer, sort_out
+from monitor.stream.kafka.polling import open_consumer, poll
 from monitor.stream.wire.events import decode_event
 from monitor.stream.wire.messages import Message
 
@@ -126,9 +126,7 @@ class _Reading:
                 raise InputError(f"the broker at {self._cluster.connection.broker} has stopped answering")
 
     def _poll(self) -> list[Message]:
-        # `consume` alone would hold the first message back until its timeout.
-        first = self._consumer.poll(0.1)
-        batch, notices = sort_out([] if first is None else [first, *self._consumer.consume(255, 0)])
+        batch, notices = poll(self._consumer, 256)
         ends = (notice for notice in notices if notice.error().code() == KafkaError._PARTITION_EOF)
         self._unfinished -= {(end.topic(), end.partition()) for end in ends}
         if self._unfinished:

@@ -41,10 +41,8 @@ class EventSink:
         self._lease, self._metrics, self._throttle = lease, metrics, Throttle()
 
     async def announce(self, site: Site, events: Sequence[Event]) -> None:
-        # One partition for each network keeps its events in order.
-        partition = home_partition(site.source.encode(), self.events.partitions)
         records = [(event.subject.encode(), encode_event(event), EVENT_HEADERS) for event in events]
-        await self._deliver(self.events.name, partition, records)
+        await self._deliver(self.events.name, self.events.partition_of(site.source), records)
         for event in events:
             self._metrics.events.labels(site.domain, site.name, event.label).inc()
             best = next((candidate.element for candidate in event.finding.candidates), None)
@@ -53,9 +51,8 @@ class EventSink:
 
     async def reject(self, domain: str, network: str, rejections: Sequence[Rejection]) -> None:
         """Report input that was not used. `network` is empty when no model is known for it."""
-        partition = home_partition(network.encode(), self._rejected.partitions)
         records = [(network.encode() or None, msgspec.json.encode(rejection), ()) for rejection in rejections]
-        await self._deliver(self._rejected.name, partition, records)
+        await self._deliver(self._rejected.name, self._rejected.partition_of(network), records)
         for rejection in rejections:
             self._metrics.rejected_messages.labels(domain, network, rejection.reason).inc()
             self._metrics.rejected_readings.labels(domain, network, rejection.reason).inc(rejection.readings)
