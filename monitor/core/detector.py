@@ -127,12 +127,12 @@ class Detector(ABC, Generic[Memory]):
                 self.journal.switch_due(int(times[start]), self._switch)
                 if self.journal.switchings:
                     stop = min(stop, int(times.searchsorted(self.journal.switchings[0].due)))
+                if self._watcher:
+                    self._watcher(readings[start:stop])
                 self._take(readings[start:stop])
                 if self.journal.time is not None and self.journal.time // DAY > day:
                     self.book.remind(self.journal.time)
                 events += self.book.take_events()
-                if self._watcher:
-                    self._watcher(readings[start:stop])
                 start = stop
         return events
 
@@ -219,9 +219,9 @@ class Detector(ABC, Generic[Memory]):
         works = self.journal.works_ahead()
         return Status(time, self.book.listed(), self._statistics(), paused, works, self._districts())
 
-    def watch(self, watcher: Callable[[Readings], None], frames: int) -> None:
-        """Show the watcher the readings after every so many frames, when it may ask for the `status`."""
-        self._watcher, self._piece_frames = watcher, max(1, min(frames, PIECE_VALUES // len(self._names)))
+    def watch(self, watcher: Callable[[Readings], None]) -> None:
+        """Show the watcher all readings, late ones too, just before they are taken."""
+        self._watcher = watcher
 
     def snapshot(self) -> bytes:
         return pack(Snapshot(self.journal, self._health, pack(self.memory), self._unit_faults, self.memory_format))

@@ -168,6 +168,7 @@ class SensorHealth:
             excused |= resting[:, sensors]
         repetition, moved = self.repeats.advance(times, excused, patience.repetition, self.grace, sensors)
         stuck = repetition > self.grace.added(patience.repetition, sensors, moved)
+        stuck &= heard - moved > patience.repetition[sensors]  # only values show it, and not a gap after them
 
         conditions = silent * _SILENT + stuck * _STUCK
         for frame, place in np.argwhere(conditions != np.vstack([self.conditions[sensors], conditions[:-1]])).tolist():

@@ -133,6 +133,8 @@ class City:
                 nx.add_path(self.graph, path if link.one_way else [*path, middle, start], relation="flows")
         for mark in assets.sensors:
             sensor = Asset(name, "sensor", mark.id)
-            measured = Asset(name, "link" if mark.kind == "flow" else "node", mark.element)
+            # A link and a node may share an id. A district's inlet is a flow at a node.
+            node, link_at = Asset(name, "node", mark.element), Asset(name, "link", mark.element)
+            measured = link_at if link_at in self.graph and (mark.kind == "flow" or node not in self.graph) else node
             self.graph.add_node(sensor, item=mark)
             self.graph.add_edge(sensor, measured, relation="measures")

@@ -262,3 +262,11 @@ def test_a_damaged_snapshot_is_refused():
 def test_candidates_come_best_first_without_the_negligible():
     ranked = rank_candidates(["a", "b", "c", "d"], np.array([0.2, 0.5, 0.2999, 0.0001]))
     assert [candidate.element for candidate in ranked] == ["b", "c", "a"]
+
+
+def test_a_gap_in_all_sensors_after_a_repeated_value_blames_none():
+    readings = hourly(200)
+    readings.values[99] = readings.values[98]
+    readings.values[100:160] = np.nan
+    readings.values[99, 1:] += 0.01
+    assert LowPressure().update(readings) == []

@@ -124,3 +124,12 @@ def test_faulty_tables_and_rules_are_refused_with_every_cause(tmp_path):
     (tmp_path / "rules.py").write_text("def rule(city): ...\n")
     with pytest.raises(InputError, match="RULES = "):
         load_rules(tmp_path / "rules.py")
+
+
+def test_a_water_disturbance_on_a_link_is_a_consequence_of_an_outage():
+    agent, story = correlator(), Story()
+    for line in ("G-a", "a-b"):
+        agent.take(story.trip(line))
+    assert agent.take(story.begin("town", "disturbance", {}, located=False)) == []
+    stopped = story.begin("town", "disturbance", {"P1": 0.9})
+    assert about(agent.take(stopped), "town/P1").finding.evidence["consequences"] == [stopped.subject]

@@ -22,18 +22,14 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros, to_rfc3339
-from monitor.stream.pipeline.clocks import Clocks, Excursion, Held, Probation
+from monitor.stream.pipeline.clocks import Clocks, Excursion, Held, Probation, Stamp
+from monitor.stream.pipeline.stamps import CLOCK_TOLERANCE, SHORTEST_HOLD, StampTests
 from monitor.stream.pipeline.framing import MOST_WAITING_VALUES, Framer, Framing, OpenFrame
 from monitor.stream.pipeline.output import Aligned, ClockFaults, Leap, Output, Rewind, Unused
 from monitor.stream.pipeline.watermark import STEPS_WAITED, Watermark
 from monitor.stream.wire.frames import Frames
 from monitor.stream.wire.rejections import Reason
 
-# How far a broker's clock may be behind the sensors', and how far a simulation may leap ahead of it.
-CLOCK_TOLERANCE = 5 * MINUTE
-FURTHEST_AHEAD = DAY
-# An excursion lasts once it is longer than the wait, and than the glitches of a GPS receiver, which last a second.
-SHORTEST_HOLD = 2 * SECOND
 # A clock that goes back by less is waited out, because a second producer that lags would look the same.
 STEPS_WAITED_OUT, SHORTEST_WAIT_OUT = 100, 10 * SECOND
 PROBATION_STEPS, SHORTEST_PROBATION = 500, 10 * MINUTE
@@ -71,8 +67,9 @@ class Aligner:
         self, sensors: int, wait: Micros | None = None, backfill_span: Micros = 0, state: Alignment | None = None
     ) -> None:
         self.state = state or Alignment(Framing(Watermark.among(sensors)))
-        self._sensors, self._set_wait, self._clocks = sensors, wait, self.state.clocks
+        self._sensors, self._clocks = sensors, self.state.clocks
         self._framer = Framer(self.state.framing, wait, backfill_span)
+        self._tests = StampTests(self._framer, self._clocks)
         self._watermark, self._open_frames = self.state.framing.watermark, self.state.framing.frames
         self._again: deque[tuple[Frames, int, Micros]] = deque()
         self._settled: set[tuple[int, Micros]] = set()
@@ -106,40 +103,24 @@ class Aligner:
     def wait(self) -> Micros:
         return self._framer.wait
 
-    @property
-    def _leap(self) -> Micros:
-        """A longer advance is a gap or a wrong clock, and only other evidence can tell which."""
-        usual = self._watermark.usual_wait
-        return 2 * (usual if self._set_wait is None else max(usual, self._framer.wait))
-
-    @property
-    def _hold(self) -> Micros:
-        return max(SHORTEST_HOLD, self._leap // 2)
-
     def _judge(self, frames: Frames, offset: int, received: Micros) -> None:
+        """Split a message at a gap inside it, hold it if it is ahead, or pass it on as late or as new."""
         clocks, watermark, sent, sender = self._clocks, self._watermark, frames, frames.columns[0]
         if sender in clocks.corrected:
             frames = self._corrected(frames, received)
-        times, front, leap = frames.times, watermark.front, self._leap
+        times, front, leap = frames.times, watermark.front, self._tests.longest_advance
         leaps = times[0] > front + leap and watermark.step
         if times[-1] - times[0] > leap and watermark.step and (gap := _first_gap(times, front, leap)):
             self._again.extendleft([(sent.part(gap), offset, received), (sent.part(0, gap), offset, received)])
-        elif self._is_future(times[-1], received) or (leaps and not self._cross_confirmed_gap(frames, received)):
+        elif self._tests.is_future(times[-1], received) or (leaps and not self._cross_confirmed_gap(frames, received)):
             self._follow(sent, offset, received, hold=True)
         elif times[-1] <= self.state.framing.closed:
             self._judge_late(frames, offset, received)
         else:
             self._accept(frames, offset, received)
 
-    def _is_future(self, time: Micros, received: Micros) -> bool:
-        if time - received <= CLOCK_TOLERANCE or received < 0:
-            return False
-        step, ahead = self._watermark.step, self._clocks.ahead
-        # A simulation may run ahead of the broker's clock, provided that it gets there step by step.
-        known = ahead + step if ahead > CLOCK_TOLERANCE else 0
-        return time - received > (known + CLOCK_TOLERANCE if step else ahead + FURTHEST_AHEAD)
-
     def _cross_confirmed_gap(self, frames: Frames, received: Micros) -> bool:
+        """Move the network's time on if the broker's clock shows that the gap is real, and return whether it does."""
         watermark, lead = self._watermark, frames.times[-1] - received
         if received < 0:
             return False
@@ -160,10 +141,10 @@ class Aligner:
         if clocks.errors:
             self._trust(columns)
         if not had_pace:
-            self._found(frames, received)
+            self._start_from(frames, received)
         self._framer.add(frames, offset, received)
         if watermark.step and not had_pace:
-            self._elect(received)
+            self._judge_first_stamps(received)
         if watermark.lead > clocks.ahead and received >= 0:
             reached = max(watermark.time, self.state.framing.closed)
             clocks.ahead = max(clocks.ahead, reached - received)
@@ -172,7 +153,7 @@ class Aligner:
         if clocks.probation and (length := watermark.front - clocks.probation.after) > SHORTEST_PROBATION:
             clocks.probation = None if length > PROBATION_STEPS * watermark.step else clocks.probation
 
-    def _found(self, frames: Frames, received: Micros) -> None:
+    def _start_from(self, frames: Frames, received: Micros) -> None:
         """Until the pace is known nothing is out of line, so a start that the broker can't confirm is on probation."""
         watermark, time = self._watermark, frames.times[0]
         if time > watermark.front:
@@ -181,11 +162,11 @@ class Aligner:
                 self._clocks.probation = Probation(0, time, [])
             watermark.heard = [time] * self._sensors
 
-    def _elect(self, received: Micros) -> None:
+    def _judge_first_stamps(self, received: Micros) -> None:
         """Now that the pace is known, judge the first stamps that are far ahead of the majority's."""
         watermark, probation = self._watermark, self._clocks.probation
         watermark.count(self.wait, set())
-        if watermark.front > (limit := max(watermark.time + self._leap, self.state.framing.closed)):
+        if watermark.front > (limit := max(watermark.time + self._tests.longest_advance, self.state.framing.closed)):
             self._again += [(frames, offset, received) for frames, offset in self._framer.withdraw(limit)]
             if probation:
                 probation.after = min(probation.after, watermark.time)
@@ -196,7 +177,7 @@ class Aligner:
         if probation and probation.before < last < probation.after:
             # A backlog looks the same, so usable values count only from the leapers, and right after the leap.
             gone_back = watermark.latest_of(frames.columns[0]) >= probation.after
-            if not usable or (gone_back and watermark.front <= probation.after + 2 * self._hold):
+            if not usable or (gone_back and watermark.front <= probation.after + 2 * self._tests.hold):
                 self._follow(frames, offset, received, hold=True)
                 return
         backfill = self.state.framing.backfill
@@ -212,13 +193,13 @@ class Aligner:
         """Add a message to its sender's excursion, and see whether that settles it."""
         excursions, sender, times = self._clocks.excursions, frames.columns[0], frames.times
         front, run = self._watermark.front, excursions.get(sender)
-        if run and (times[-1] < run.last - self._leap or (times[-1] > run.front) != (run.last > run.front)):
+        if run and (times[-1] < run.last - self._tests.longest_advance or (times[-1] > run.front) != (run.last > run.front)):
             self._refute(sender)
         if (run := excursions.get(sender)) is None:
-            point = times[-1], received
+            point = Stamp(times[-1], received)
             run = excursions[sender] = Excursion(list(frames.columns), front, times[0], point, point)
         if times[-1] > run.last or not run.frames:
-            run.end, run.frames = (times[-1], received), run.frames + len(times)
+            run.end, run.frames = Stamp(times[-1], received), run.frames + len(times)
         run.note(times, received)
         if hold:
             run.held.append(held := Held.of(frames, offset, received))
@@ -230,73 +211,42 @@ class Aligner:
             self._refute(max(excursions, key=lambda other: len(excursions[other].held)))
 
     def _settle(self, run: Excursion) -> None:
+        """Decide what an excursion that has lasted is, by the table at the top. Its `company` are those like it."""
         clocks, watermark, probation = self._clocks, self._watermark, self._clocks.probation
         span, is_ahead = run.last - run.first, run.last > run.front
-        if 4 * (watermark.front - run.front) > span:
+        if 4 * (watermark.front - run.front) > span:  # other sensors have kept the network going
             self._settle_beside_others(run)
             return
-        company = [other for other in clocks.excursions.values() if abs(other.last - run.last) <= self._leap + span]
+        company = [other for other in clocks.excursions.values() if abs(other.last - run.last) <= self._tests.longest_advance + span]
         sensors = {column for other in company for column in other.columns}
         sound = sensors if len(sensors) == self._sensors else sensors - self.state.framing.faulty
         is_majority = 2 * len(sound & watermark.expected) > len(watermark.expected) or len(sound) == self._sensors
-        if not (is_majority or (run.columns[0] in sound and span >= 2 * self._hold)):
+        if not (is_majority or (run.sender in sound and span >= 2 * self._tests.hold)):
             return
-        confirmed = abs(watermark.lead) <= self._hold < abs(run.lead)
+        confirmed = abs(watermark.lead) <= self._tests.hold < abs(run.lead)
         returns = probation is not None and probation.before < run.first < probation.after and not confirmed
-        on_time = abs(run.lead) <= self._hold
+        on_time = abs(run.lead) <= self._tests.hold
         if probation and returns:
             self._rewind(probation.before, company, set(probation.sensors) - sensors)
-        elif not is_ahead and on_time and watermark.lead > self._hold:
+        elif not is_ahead and on_time and watermark.lead > self._tests.hold:
             self._rewind(0, company, set())
-        elif self._is_wrong_clock(run) and (error := self._error_of(run)):
+        elif self._tests.is_wrong_clock(run) and (error := self._tests.error_of(run)):
             self._correct(company, error)
-        elif is_ahead and self._may_leap(run, sensors):
-            if run.end[1] >= 0:
+        elif is_ahead and self._tests.may_leap(run, sensors):
+            if run.end.received >= 0:
                 clocks.ahead = max(clocks.ahead, run.lead)
-            if run.first > watermark.front + self._leap:
+            if run.first > watermark.front + self._tests.longest_advance:
                 self._leap_on_probation(run.first, sorted(sensors))
             self._judge_again(company)
 
     def _settle_beside_others(self, run: Excursion) -> None:
-        """Mend the clock of a few sensors if it need only be right to a step, as with backfill, or is known."""
-        error = self._is_wrong_clock(run) and self._is_absent(run) and self._error_of(run)
-        if error and (self._framer.backfill_span or error in self._learned_errors()):
+        """Undo the error of a few sensors' clocks, unless they are PMUs, whose angles need the exact time.
+
+        An error that was learned from the whole stream is exact, and serves for PMUs too.
+        """
+        error = self._tests.is_wrong_clock(run) and self._tests.is_absent(run) and self._tests.error_of(run)
+        if error and (self._framer.backfill_span or error in self._clocks.learned()):
             self._correct([run], error)
-
-    def _learned_errors(self) -> list[Micros]:
-        return sorted({self._clocks.errors[column] for column in self._clocks.corrected})
-
-    def _is_wrong_clock(self, run: Excursion) -> bool:
-        """Whether it is live like the network, and at a time that no gap explains."""
-        watermark = self._watermark
-        was_live = abs(watermark.lead) <= FURTHEST_AHEAD
-        return run.keeps_pace and was_live and (run.last < run.front or run.lead > min(CLOCK_TOLERANCE, self._hold))
-
-    def _is_absent(self, run: Excursion) -> bool:
-        """Whether its sender has sent nothing in line since it began, but for one that was overtaken."""
-        watermark, sender = self._watermark, run.columns[0]
-        return sender in self._clocks.errors or watermark.latest_of(sender) <= run.front + watermark.step
-
-    def _may_leap(self, run: Excursion, sensors: set[int]) -> bool:
-        if run.lead <= self._clocks.ahead + CLOCK_TOLERANCE or run.end[1] < 0:
-            return True
-        # Only a simulation is rightly ahead of the broker, and it moves all sensors.
-        step_by_step = run.first <= self._watermark.front + self._leap
-        near = run.first - run.end[1] <= FURTHEST_AHEAD or self._clocks.ahead > FURTHEST_AHEAD
-        return 2 * len(sensors) > self._sensors and (step_by_step or near)
-
-    def _error_of(self, run: Excursion) -> Micros:
-        """Find the error that puts its stamps where the network's would be by now, in step with them."""
-        watermark = self._watermark
-        # Messages that overtake each other make the usual interval look longer.
-        step = min(watermark.intervals, default=1)
-        elapsed = run.end[1] + watermark.lead - watermark.front
-        error = run.last - (watermark.front + round(elapsed / step) * step)
-        # Delays that vary by much of a step blur that, and then the run is taken to follow on from its sender's last.
-        unbroken = run.earliest - (watermark.latest_of(run.columns[0]) + step)
-        if (4 * run.jitter > step or max(watermark.tardy_until) > run.front) and abs(unbroken - error) <= 2 * step:
-            error = round((unbroken - error) / step) * step + error
-        return next((other for other in self._learned_errors() if abs(other - error) <= watermark.usual_wait), error)
 
     def _correct(self, runs: list[Excursion], error: Micros) -> None:
         sensors = [column for run in runs for column in run.columns]
@@ -321,6 +271,7 @@ class Aligner:
         framing.closed = max(framing.closed, time - max(self.wait, self._framer.backfill_span) - 1)
 
     def _rewind(self, time: Micros, runs: list[Excursion], leapers: set[int]) -> None:
+        """Go back to a time, or to the start if it is 0, and on with `runs`. The `leapers` have the wrong clocks."""
         framing, clocks, watermark = self.state.framing, self._clocks, self._watermark
         error, step = watermark.front - runs[0].last, watermark.step if time else 0
         for frames, offset in self._framer.withdraw(0):
@@ -338,28 +289,29 @@ class Aligner:
             self._refute(sender)
 
     def _judge_again(self, runs: list[Excursion]) -> None:
-        """A run that was settled and has formed again fits no explanation, and is given up."""
+        """Take the runs' messages again. A run that forms a second time fits no explanation, and is given up."""
         messages = []
         for run in runs:
-            if (identity := (run.columns[0], run.first)) in self._settled:
-                self._refute(run.columns[0])
+            if (identity := (run.sender, run.first)) in self._settled:
+                self._refute(run.sender)
             else:
                 self._settled.add(identity)
-                messages += self._end(run.columns[0]).held
+                messages += self._end(run.sender).held
         messages.sort(key=lambda held: held.offset)
         self._again.extendleft((held.frames(), held.offset, held.received) for held in reversed(messages))
 
     def _expire(self) -> None:
         """End the excursions that the network's time has outlasted."""
-        clocks, front, hold = self._clocks, self._watermark.front, self._hold
+        clocks, front, hold = self._clocks, self._watermark.front, self._tests.hold
         for sender, run in list(clocks.excursions.items()):
-            is_absent = self._is_absent(run)
+            is_absent = self._tests.is_absent(run)
             if front > run.front + (2 * hold if is_absent else self.wait):
                 if is_absent and run.frames > STEPS_WAITED and sender not in clocks.errors:
                     self._set_errors(dict.fromkeys(run.columns, run.last - front))
                 self._refute(sender)
 
     def _refute(self, sender: int) -> None:
+        """End an excursion that the network did not follow, and reject what it holds."""
         front = self._watermark.front
         for held in self._end(sender).held:
             is_late = held.times[0] <= self.state.framing.closed and held.times[-1] <= front

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from typing import NamedTuple
+
 from monitor.core.clock import Micros
 from monitor.stream.wire.frames import Frames
 
@@ -25,6 +27,12 @@ class Held:
         return Frames(self.times, self.values, self.columns)
 
 
+class Stamp(NamedTuple):
+    time: Micros
+    received: Micros
+    """When the broker got it."""
+
+
 @dataclass
 class Excursion:
     """A run of messages from one sender whose stamps don't follow on from the network's time."""
@@ -33,9 +41,10 @@ class Excursion:
     front: Micros
     """The network's newest time when the run began."""
     first: Micros
-    start: tuple[Micros, Micros]
-    end: tuple[Micros, Micros]
-    """The last stamp of the first message and of the latest, each with the broker's time."""
+    """The first stamp to come. `earliest` is the lowest."""
+    start: Stamp
+    end: Stamp
+    """The last stamp of the first message and of the latest."""
     frames: int = 0
     held: list[Held] = field(default_factory=list)
     earliest: Micros = 0
@@ -47,22 +56,26 @@ class Excursion:
         self.earliest, self.leads = min(self.earliest or times[0], times[0]), [min(leads), max(leads)]
 
     @property
+    def sender(self) -> int:
+        return self.columns[0]
+
+    @property
     def jitter(self) -> Micros:
         return self.leads[1] - self.leads[0]
 
     @property
     def last(self) -> Micros:
-        return self.end[0]
+        return self.end.time
 
     @property
     def lead(self) -> Micros:
-        return self.end[0] - self.end[1]
+        return self.end.time - self.end.received
 
     @property
     def keeps_pace(self) -> bool:
         """Whether the stamps move on as the broker's clock does. Those of a backlog or a simulation run faster."""
-        stamps, broker = self.end[0] - self.start[0], self.end[1] - self.start[1]
-        return self.end[1] > 0 and 2 * abs(stamps - broker) < stamps
+        stamps, broker = self.end.time - self.start.time, self.end.received - self.start.received
+        return self.end.received > 0 and 2 * abs(stamps - broker) < stamps
 
 
 @dataclass
@@ -86,3 +99,7 @@ class Clocks:
     ahead: Micros = 0
     """The furthest that the network's time has been ahead of the broker's clock."""
     probation: Probation | None = None
+
+    def learned(self) -> list[Micros]:
+        """List the errors that are being undone."""
+        return sorted({self.errors[column] for column in self.corrected})

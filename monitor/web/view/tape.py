@@ -13,7 +13,7 @@ import pandas as pd
 from monitor.core.arrays import Ints
 from monitor.core.clock import Micros
 from monitor.core.commands import PlannedWork
-from monitor.core.detector import PIECE_VALUES, Detector, Monitored, Status
+from monitor.core.detector import Detector, Monitored, Status
 from monitor.core.events import Event, Stage
 from monitor.core.readings import Readings
 
@@ -38,7 +38,7 @@ class Tape:
 
     def detector(self) -> Detector[Any]:
         self._detectors.append(detector := self._model.detector())
-        detector.watch(self._note, PIECE_VALUES)
+        detector.watch(self._note)
         return detector
 
     def keep(self, events: Iterable[Event]) -> Iterator[Event]:
