@@ -96,6 +96,52 @@ def test_backlogs_that_come_in_turn_are_all_used(form, wait, bulk):
     check_against_tidy_replay(TOWN, delivery, outcome.events, START + 8 * DAY - HOUR)
 
 
+@live_and_in_bulk
+@pytest.mark.parametrize("form", ["single", "upload"])
+def test_loggers_that_all_upload_in_the_night_are_used_that_night(form, bulk):
+    delivery = Delivery.live(pressures(TOWN, 4 * 96 - 1))
+    for column in EVERYONE:
+        delivery.upload_daily(column, column * MINUTE)
+    outcome = run(TOWN, delivery, form, bulk)
+    assert (outcome.rejections, faults(outcome.events)) == ([], [])
+    check_against_tidy_replay(TOWN, delivery, outcome.events, START + 5 * DAY)
+
+
+@live_and_in_bulk
+@pytest.mark.parametrize("form", ["single", "frame"])
+def test_sensors_with_paces_of_their_own_are_all_used(form, bulk):
+    delivery = Delivery.live(pressures(TOWN, 3 * 288, step=5 * MINUTE))
+    frames = np.arange(3 * 288)[:, None]
+    delivery.readings.values[frames % [1, 1, 3, 3, 3, 12, 12, 12] > 0] = np.nan
+    delivery.values = delivery.readings.values
+    outcome = run(TOWN, delivery, form, bulk)
+    assert (outcome.rejections, faults(outcome.events)) == ([], [])
+    check_against_tidy_replay(TOWN, delivery, outcome.events, START + 2 * DAY)
+
+
+@pytest.mark.parametrize("form", ["single", "frame"])
+@pytest.mark.parametrize("ahead", [11 * MINUTE, HOUR])
+def test_a_simulation_ahead_of_the_broker_outlasts_missing_frames(ahead, form):
+    delivery = Delivery.live(pressures(TOWN, 300))
+    delivery.values[100:103] = delivery.values[200:220] = np.nan
+    messages = delivery.messages(TOWN.site, form)
+    for message in messages:
+        message.timestamp = (START - ahead) // 1000 + message.offset
+    outcome = Pipeline(TOWN).take(messages)
+    assert (outcome.frames, outcome.rejections, faults(outcome.events)) == (277, [], [])
+
+
+def test_the_fields_troubles_give_the_same_events_across_restarts():
+    messages, events, snapshot = rough_delivery(TOWN, 18, 0).messages(TOWN.site, "upload"), [], None
+    for start in range(0, len(messages), 97):
+        pipeline = Pipeline(TOWN)
+        if snapshot:
+            pipeline.restore(snapshot)
+        events += pipeline.take(messages[start : start + 97]).events
+        snapshot = pipeline.snapshot()
+    assert events == Pipeline(TOWN).take(messages).events
+
+
 def test_an_upload_that_is_sent_twice_counts_once_and_one_that_is_too_old_is_late():
     pipeline, messages = Pipeline(TOWN), daily(3, days=20).messages(TOWN.site, "upload")
     pipeline.take(messages)

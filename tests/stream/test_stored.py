@@ -10,11 +10,11 @@ from monitor.core.clock import DAY, HOUR, to_datetime
 from monitor.core.packing import unseal
 from monitor.core.readings import Readings
 from monitor.model.replaying import replay
-from tests.stream.field import STEP, town
 from monitor.stream.kafka.cluster import Topic
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.tools.replay import replay_recording
 from monitor.stream.worker.checkpoints import MAGIC, VERSION, Checkpoint, CheckpointStore
+from tests.stream.field import STEP, town
 from tests.stream.toy import START, Toy
 from tests.stream.traffic import numbered, reading, whole_frames
 

@@ -23,9 +23,9 @@ import numpy as np
 
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros, to_rfc3339
 from monitor.stream.pipeline.clocks import Clocks, Excursion, Held, Probation, Stamp
-from monitor.stream.pipeline.stamps import CLOCK_TOLERANCE, SHORTEST_HOLD, StampTests
 from monitor.stream.pipeline.framing import MOST_WAITING_VALUES, Framer, Framing, OpenFrame
 from monitor.stream.pipeline.output import Aligned, ClockFaults, Leap, Output, Rewind, Unused
+from monitor.stream.pipeline.stamps import SHORTEST_HOLD, StampTests
 from monitor.stream.pipeline.watermark import STEPS_WAITED, Watermark
 from monitor.stream.wire.frames import Frames
 from monitor.stream.wire.rejections import Reason
@@ -193,7 +193,9 @@ class Aligner:
         """Add a message to its sender's excursion, and see whether that settles it."""
         excursions, sender, times = self._clocks.excursions, frames.columns[0], frames.times
         front, run = self._watermark.front, excursions.get(sender)
-        if run and (times[-1] < run.last - self._tests.longest_advance or (times[-1] > run.front) != (run.last > run.front)):
+        if run and (
+            times[-1] < run.last - self._tests.longest_advance or (times[-1] > run.front) != (run.last > run.front)
+        ):
             self._refute(sender)
         if (run := excursions.get(sender)) is None:
             point = Stamp(times[-1], received)
@@ -217,7 +219,11 @@ class Aligner:
         if 4 * (watermark.front - run.front) > span:  # other sensors have kept the network going
             self._settle_beside_others(run)
             return
-        company = [other for other in clocks.excursions.values() if abs(other.last - run.last) <= self._tests.longest_advance + span]
+        company = [
+            other
+            for other in clocks.excursions.values()
+            if abs(other.last - run.last) <= self._tests.longest_advance + span
+        ]
         sensors = {column for other in company for column in other.columns}
         sound = sensors if len(sensors) == self._sensors else sensors - self.state.framing.faulty
         is_majority = 2 * len(sound & watermark.expected) > len(watermark.expected) or len(sound) == self._sensors

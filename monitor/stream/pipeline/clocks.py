@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
 from typing import NamedTuple
 
 from monitor.core.clock import Micros

@@ -161,7 +161,12 @@ class Framer:
                 return
             for column in columns:
                 watermark.note_late(column, times[lost], self.wait)
-            if max(state.backfill.count, len(state.backfill.waiting) * self.sensors // 10) > MOST_WAITING_VALUES:
+            # Where all loggers upload in the night, the next frame is a day away.
+            ends_upload = (
+                watermark.tardy_until[columns[0]] > watermark.front and times[-1] > state.closed - watermark.step
+            )
+            size = max(state.backfill.count, len(state.backfill.waiting) * self.sensors // 10)
+            if ends_upload or size > MOST_WAITING_VALUES:
                 self._hand_over_late(watermark.front)
         elif times[-1] < watermark.front - 2 * self.wait:
             return
@@ -222,6 +227,6 @@ class Framer:
         self.state.closed = times[-1]
 
     def _hand_over_late(self, newest: Micros) -> None:
-        """Late values wait for the next frame, so that an upload of many messages costs the detector one call."""
+        """Late values are gathered until their upload ends or a frame closes, so that they cost the detector one call."""
         if self.state.backfill.count:
             self.output.mark(Late(self.state.backfill.take(self.sensors)), newest)

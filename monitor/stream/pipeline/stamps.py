@@ -29,7 +29,7 @@ class StampTests:
         """Whether a stamp is further ahead of the broker's clock than the network has been."""
         if time - received <= CLOCK_TOLERANCE or received < 0:
             return False
-        step, ahead = self._framing.watermark.step, self._clocks.ahead
+        step, ahead = self._framing.watermark.step, max(self._clocks.ahead, self._framing.closed - received)
         # A simulation may run ahead of the broker's clock, provided that it gets there step by step.
         known = ahead + step if ahead > CLOCK_TOLERANCE else 0
         return time - received > (known + CLOCK_TOLERANCE if step else ahead + FURTHEST_AHEAD)
