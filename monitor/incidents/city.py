@@ -87,9 +87,13 @@ class City:
 
     def suspects(self, event: Event) -> list[tuple[Asset, float]]:
         """List an anomaly's candidates with their probabilities, best first."""
-        role = event.candidate_role
-        pairs = ((Asset(event.network, role, c.element), c.probability) for c in event.finding.candidates)
-        return [(asset, probability) for asset, probability in pairs if asset in self.graph]
+        # Where a network has no pipes, a leak's candidates are its districts, which are nodes.
+        roles: list[Role] = ["link", "node"] if event.finding.kind == Kind.LEAK else [event.candidate_role]
+        suspects = []
+        for candidate in event.finding.candidates:
+            assets = [asset for role in roles if (asset := Asset(event.network, role, candidate.element)) in self.graph]
+            suspects += [(asset, candidate.probability) for asset in assets[:1]]
+        return suspects
 
     def node(self, asset: Asset) -> Node:
         node: Node = self.graph.nodes[asset]["item"]

@@ -60,7 +60,9 @@ def leak_isolation(city: City) -> Iterator[Incident]:
     valved = {link.network for link, _ in city.valves}
     for leak in city.anomalies(Kind.LEAK):
         suspects = city.suspects(leak)
-        if not (leak.finding.located and suspects and suspects[0][0].network in valved):
+        if not (
+            leak.finding.located and suspects and suspects[0][0].network in valved and suspects[0][0].role == "link"
+        ):
             continue
         pipe = suspects[0][0]
         plan = isolate(city, pipe)

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,15 +12,13 @@ from monitor.core.events import CallOut, Candidate, Kind, SearchArea, Stage
 from monitor.stream.wire.commands import CommandMessage
 from monitor.stream.wire.decoding import ReadingMessage
 from monitor.stream.wire.rejections import Rejection
-from monitor.stream.wire.status import NetworkStatus, Reply
-
-_Instant = Annotated[datetime, Meta(tz=True)]
+from monitor.stream.wire.status import Instant, NetworkStatus, Reply
 
 
 class AnomalyState(msgspec.Struct):
     """All that is believed about the anomaly. Further members are its sizes, with their units in their names."""
 
-    onset: _Instant
+    onset: Instant
     located: bool
     acknowledged: bool
     candidates: Annotated[list[Candidate], Meta(description="Best first.")]
@@ -38,7 +35,7 @@ class EventMessage(msgspec.Struct):
     source: Annotated[str, Meta(description="/DOMAIN/NETWORK")]
     type: Annotated[str, Meta(pattern=rf"^mainsight\.({'|'.join(Kind)})\.({'|'.join(Stage)})$")]
     subject: Annotated[str, Meta(description="The anomaly's id, the same over its life.")]
-    time: Annotated[_Instant, Meta(description="The network's newest time when it was decided.")]
+    time: Annotated[Instant, Meta(description="The network's newest time when it was decided.")]
     datacontenttype: Literal["application/json"]
     data: AnomalyState
 

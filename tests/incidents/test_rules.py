@@ -133,3 +133,9 @@ def test_a_water_disturbance_on_a_link_is_a_consequence_of_an_outage():
     assert agent.take(story.begin("town", "disturbance", {}, located=False)) == []
     stopped = story.begin("town", "disturbance", {"P1": 0.9})
     assert about(agent.take(stopped), "town/P1").finding.evidence["consequences"] == [stopped.subject]
+
+
+def test_a_leak_in_a_district_has_a_suspect_and_no_valves_to_close():
+    agent, leak = correlator(), Story().begin("town", "leak", {"j3": 1.0})
+    assert (agent.take(leak), agent.failing) == ([], set())
+    assert [(asset.role, asset.id) for asset, _ in agent.city.suspects(leak)] == [("node", "j3")]

@@ -1,7 +1,9 @@
 """What a worker says of its networks, and of commands."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
+import msgspec
 import pytest
 from confluent_kafka.admin import AdminClient
 
@@ -17,7 +19,7 @@ from tests.stream.field import Delivery, pressures, town
 from tests.stream.rig import Worker, await_events, topic_messages, until
 from tests.stream.toy import START, Toy
 
-GRID = Toy("grid")
+GRID = Toy("east grid")
 
 
 def latest_status(connection):
@@ -90,3 +92,13 @@ def test_a_status_goes_out_at_each_heartbeat_and_not_between():
     vitals, board = vitals_after(town(), Delivery.live(pressures(town(), 5))), StatusBoard()
     sent = [second for second in range(25) if board.due([vitals], to_datetime(START + HOUR + second * SECOND))]
     assert sent == [0, 9, 18]
+
+
+@pytest.mark.parametrize(
+    "change", [{"timezone": "Mars/Olympus"}, {"sent": "2025-03-01T00:00:00"}, {"heartbeat_s": 1e99}]
+)
+def test_a_status_that_a_reader_could_not_use_is_none(change):
+    (status,) = StatusBoard().due([vitals_after(town(), Delivery.live(pressures(town(), 2)))], to_datetime(START))
+    written = json.loads(msgspec.json.encode(status))
+    assert decode_status(json.dumps(written).encode()) == status
+    assert decode_status(json.dumps(written | change).encode()) is None

@@ -227,6 +227,6 @@ class Framer:
         self.state.closed = times[-1]
 
     def _hand_over_late(self, newest: Micros) -> None:
-        """Late values are gathered until their upload ends or a frame closes, so that they cost the detector one call."""
+        """Late values gather until their upload ends or a frame closes, so they cost the detector one call."""
         if self.state.backfill.count:
             self.output.mark(Late(self.state.backfill.take(self.sensors)), newest)

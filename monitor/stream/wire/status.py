@@ -3,7 +3,8 @@
 from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Annotated, TypeVar
+from typing import Annotated, TypeAlias, TypeVar
+from zoneinfo import ZoneInfo
 
 import msgspec
 from msgspec import Meta
@@ -11,6 +12,7 @@ from msgspec import Meta
 from monitor.core.district_figures import DistrictFigures
 
 T = TypeVar("T")
+Instant: TypeAlias = Annotated[datetime, Meta(tz=True)]
 
 HEARTBEATS_MISSED = 3
 
@@ -27,8 +29,8 @@ class State(StrEnum):
 class Work(msgspec.Struct, frozen=True):
     """Planned work that is under way or announced. With no elements, it covers the whole network."""
 
-    start: datetime
-    until: datetime
+    start: Instant
+    until: Instant
     note: str
     elements: tuple[str, ...]
 
@@ -42,16 +44,22 @@ class NetworkStatus(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: Annotated[str, Meta(description="Of the model.")]
     state: Annotated[State, Meta(description="Only `watching` means that a fault would be noticed.")]
     reason: Annotated[str, Meta(description="The state in a sentence; empty for `watching`.")]
-    since: datetime
-    sent: datetime
-    heartbeat_s: Annotated[float, Meta(description="The next status follows within this time, unless it has stopped.")]
-    last_reading: Annotated[datetime | None, Meta(description="The time of the latest frame.")] = None
-    last_received: Annotated[datetime | None, Meta(description="When the broker got the newest reading.")] = None
+    since: Instant
+    sent: Instant
+    heartbeat_s: Annotated[float, Meta(gt=0, le=3600, description="The next status follows within this time.")]
+    last_reading: Annotated[Instant | None, Meta(description="The time of the latest frame.")] = None
+    last_received: Annotated[Instant | None, Meta(description="When the broker got the newest reading.")] = None
     sensors: int
     sensors_in_use: Annotated[int, Meta(description="Those without an open fault.")]
     open_anomalies: int = 0
     planned_work: tuple[Work, ...] = ()
     districts: Annotated[tuple[DistrictFigures, ...], Meta(description="The worst first.")] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, OSError) as error:
+            raise ValueError(f"no time zone {self.timezone!r}") from error
 
     def is_stale(self, now: datetime) -> bool:
         """Whether its worker has fallen silent."""

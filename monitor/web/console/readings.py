@@ -18,7 +18,7 @@ from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.logs import log
-from monitor.stream.pipeline.alignment import CLOCK_TOLERANCE
+from monitor.stream.pipeline.stamps import CLOCK_TOLERANCE
 from monitor.stream.tools.replay import replay_broker
 from monitor.web.console.board import wall_clock
 from monitor.web.view.detail import plot_readings
