@@ -78,7 +78,7 @@ def size_plots(events: Sequence[Event], anomaly: AnomalyView) -> list[Plot]:
     if len(set(sizes.values())) < 3:
         return []
     series = pd.Series(sizes, dtype=float).sort_index()
-    times, values = series.index.to_numpy(np.int64), series.to_numpy(np.float64)
+    times, values = np.asarray(series.index, np.int64), np.asarray(series, np.float64)
     axis, scale = TimeAxis(min(sizes), max(sizes), anomaly.network.zone), ValueAxis.around(np.append(values, 0))
     panel = Panel(scale.ticks(), {"estimated": _path(axis.place(times), scale.place(values), after_gap=False)})
     title = sentence(f"{labelled(name, 0)[0]} as estimated ({UNITS.get(name.rpartition('_')[2], 'no unit')})")
