@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from monitor import InputError
 from monitor.core.assets import Assets, Link, Node
 from monitor.core.clock import HOUR, MINUTE
-from monitor.core.commands import Acknowledge, Found, Legitimate, NothingFound, Repaired, Swapped
+from monitor.core.commands import Acknowledge, Found, Legitimate, NothingFound, Repaired, Setting, Swapped, Switch
 from monitor.core.district_figures import DistrictFigures
 from monitor.core.events import CallOut, SearchArea
 from monitor.web.console.board import wall_clock
@@ -130,7 +130,9 @@ def test_buttons_send_commands_and_show_a_refusal(page):
             raise InputError(f"{site.name} says no")
 
     console, (fault,) = Console(), dropouts(1)
-    console.hear(event := leak(), fault)
+    slower = raised("disturbance", {"P1": 1}, evidence={"cause": "setting_change"})
+    others = raised("blockage", {"y": 1}), raised("outage", {"a-b": 1}), slower
+    console.hear(event := leak(), fault, *others)
     with console.served(Commands(send, from_own_address=True)) as url:
         page.goto(f"{url}?anomaly={event.subject}")
         page.get_by_text("Report from the field").click()
@@ -140,13 +142,21 @@ def test_buttons_send_commands_and_show_a_refusal(page):
             with page.expect_response("**/commands"):
                 page.locator(".pane").get_by_role("button", name=name).click()
         expect(page.locator("#notice")).to_have_text("Not done: town says no")
+        for other, name in zip(others, ("Shut", "Opened", "Set"), strict=True):
+            page.goto(f"{url}?anomaly={other.subject}")
+            page.get_by_text("Report from the field").click()
+            if name == "Set":
+                page.get_by_role("spinbutton").fill("0.8")
+            with page.expect_response("**/commands"):
+                page.get_by_role("button", name=f"{name} on purpose").click()
         page.goto(f"{url}?anomaly={fault.subject}")
         page.get_by_text("Report from the field").click()
         page.get_by_role("button", name="Sensor swapped").click()
         expect(page.locator("#notice")).to_have_text("Done: Pressure sensor logger: silent")
     subject = event.subject
     findings = [NothingFound(subject, ("z", "w")), Found(subject, "x"), Legitimate(subject), Repaired(subject)]
-    assert sent == [Acknowledge(subject), *findings, Swapped("logger")]
+    operations = [Switch("y", closed=True), Switch("a-b", closed=False), Setting("P1", 0.8)]
+    assert sent == [Acknowledge(subject), *findings, *operations, Swapped("logger")]
 
 
 def test_focus_typing_and_the_maps_view_outlast_events_and_a_resize(page):

@@ -9,6 +9,7 @@ from monitor import InputError
 from monitor.core.clock import DAY, HOUR, SECOND, from_rfc3339
 from monitor.web.report.matching import score
 from monitor.web.report.truth import KnownFault, Truth, read_truth
+from simulators.scenario import FaultKind
 from tests.web.rig import NOON, districts, grid, raised, town, updated
 
 TOWN, GRID = town(), grid()
@@ -113,6 +114,11 @@ def test_a_date_with_no_time_stands_for_its_whole_day(tmp_path):
 def test_a_log_that_cannot_be_used_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read(tmp_path, text)
+
+
+def test_every_fault_of_the_simulator_has_a_kind(tmp_path):
+    log = "kind,element,start\n" + "".join(f"{kind},x,2025-01-01\n" for kind in FaultKind)
+    assert len(read(tmp_path, log)) == len(FaultKind)
 
 
 def test_a_simulations_truth_is_exact(tmp_path):

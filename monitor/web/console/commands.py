@@ -5,7 +5,17 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from monitor.core.commands import Acknowledge, Command, Found, Legitimate, NothingFound, Repaired, Swapped
+from monitor.core.commands import (
+    Acknowledge,
+    Command,
+    Found,
+    Legitimate,
+    NothingFound,
+    Repaired,
+    Setting,
+    Swapped,
+    Switch,
+)
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names
 from monitor.core.sensors import Site
@@ -48,12 +58,24 @@ def read_form(form: Mapping[str, str], anomaly: AnomalyView) -> Command:
         case "nothing":
             return NothingFound(subject, _elements(typed, anomaly))
         case "found":
-            if len(elements := _elements(typed, anomaly)) != 1:
-                raise InputError("name the one element on which it was found")
-            return Found(subject, elements[0])
+            return Found(subject, _element(typed, anomaly))
+        case "opened" | "closed" as state:
+            return Switch(_element(typed, anomaly), closed=state == "closed")
+        case "setting":
+            try:
+                value = float(form.get("value", ""))
+            except ValueError:
+                raise InputError("the setting must be a number") from None
+            return Setting(_element(typed, anomaly), value)
         case "swapped" if anomaly.suspects:
             return Swapped(anomaly.suspects[0].element.id)
     raise InputError(f"there is no action {form.get('action')!r} for this anomaly")
+
+
+def _element(typed: str, anomaly: AnomalyView) -> str:
+    if len(elements := _elements(typed, anomaly)) != 1:
+        raise InputError("name one element")
+    return elements[0]
 
 
 def _elements(typed: str, anomaly: AnomalyView) -> tuple[str, ...]:

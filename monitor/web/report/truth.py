@@ -26,8 +26,8 @@ LARGEST_FILE = 64 << 20
 _KINDS = {kind.value: kind for kind in Kind if kind != Kind.INCIDENT} | {
     "burst": Kind.LEAK,
     "shut": Kind.BLOCKAGE,
-    "trip": Kind.OUTAGE,
-    **dict.fromkeys(["load_step", "generator_trip", "short_circuit"], Kind.DISTURBANCE),
+    **dict.fromkeys(["trip", "open_end", "line_fault", "failed_reclosing"], Kind.OUTAGE),
+    **dict.fromkeys(["load_step", "generator_trip", "short_circuit", "single_pole"], Kind.DISTURBANCE),
     **dict.fromkeys(["setting_change", "opening", "inflow", "recurring_use"], Kind.DISTURBANCE),
     **dict.fromkeys(["stuck", "silent", "offset", "drift", "gain", "unit", "clock"], Kind.SENSOR_FAULT),
 }

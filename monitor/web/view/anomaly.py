@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from monitor.core.clock import Micros
-from monitor.core.events import Event, Finding, Kind, Role, Stage
+from monitor.core.events import Event, Finding, Kind, Stage
 from monitor.web.view.network import Element, NetworkView
 from monitor.web.view.words import labelled, quantity, sentence, spaced
 
@@ -24,6 +24,7 @@ _ENDINGS = {
     "reopening": "reopened",
     "recovery": "recovered",
     "legitimate_use": "legitimate",
+    "switching": "planned",
     "silence": "fell silent",
     **dict.fromkeys(["revision", "not_confirmed", "implausibility", "clock_reset"], "withdrawn"),
 }
@@ -88,9 +89,7 @@ class AnomalyView:
     @cached_property
     def suspects(self) -> list[Suspect]:
         prefix = f"{self.network.name}/" if self.kind == Kind.INCIDENT else ""
-        # A network of districts has no pipes to name.
-        is_district = self.kind != Kind.SENSOR_FAULT and self.network.assets.nodes and not self.network.has_map
-        role: Role = "node" if is_district else self.event.candidate_role
+        role = self.event.candidate_role
         return [
             Suspect(self.network.element(role, candidate.element.removeprefix(prefix)), candidate.probability)
             for candidate in self.finding.candidates

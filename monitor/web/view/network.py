@@ -80,7 +80,9 @@ class NetworkView:
         return {(element.role, element.id): element for element in listed}
 
     def element(self, role: Role, id: str) -> Element:
-        return self.elements.get((role, id)) or Element(role, id, "")
+        """Try a node in place of a link, and the reverse: a leak may be in a district, and a tap change on a branch."""
+        roles: list[Role] = [role] if role == "sensor" else [role, "link", "node"]
+        return next((self.elements[each, id] for each in roles if (each, id) in self.elements), Element(role, id, ""))
 
     def search(self, text: str) -> list[Element]:
         """List the elements whose id has this in it, whatever the letter case. The closest come first."""
