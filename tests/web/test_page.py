@@ -78,6 +78,7 @@ def test_the_most_urgent_anomaly_and_the_coverage_stay_in_view(new_page, device)
         expect(first).to_contain_text("Close V1")
         expect(first).to_be_in_viewport(ratio=1)
         page.get_by_role("link", name="History").click()
+        page.get_by_text("Sensor faults: 100").scroll_into_view_if_needed()
         page.locator(".entries li").nth(49).scroll_into_view_if_needed()
         expect(page.locator("#most-urgent") if device else first).to_be_in_viewport(ratio=1)
         expect(page.locator("#coverage")).to_be_in_viewport(ratio=1)
@@ -136,9 +137,9 @@ def test_buttons_send_commands_and_show_a_refusal(page):
     with console.served(Commands(send, from_own_address=True)) as url:
         page.goto(f"{url}?anomaly={event.subject}")
         page.get_by_text("Report from the field").click()
-        page.get_by_label("Searched").fill("Z, w")
+        page.get_by_label("Searched").fill("Z, y")
         page.get_by_label("Pipe", exact=True).fill("x")
-        for name in ("Acknowledge", "Nothing found", "Found here", "Legitimate use", "Repaired"):
+        for name in ("Acknowledge", "Nothing in the area", "Nothing found", "Found here", "Legitimate use", "Repaired"):
             with page.expect_response("**/commands"):
                 page.locator(".pane").get_by_role("button", name=name).click()
         expect(page.locator("#notice")).to_have_text("Not done: town says no")
@@ -154,7 +155,13 @@ def test_buttons_send_commands_and_show_a_refusal(page):
         page.get_by_role("button", name="Sensor swapped").click()
         expect(page.locator("#notice")).to_have_text("Done: Pressure sensor logger: silent")
     subject = event.subject
-    findings = [NothingFound(subject, ("z", "w")), Found(subject, "x"), Legitimate(subject), Repaired(subject)]
+    findings = [
+        NothingFound(subject, ("z", "w")),
+        NothingFound(subject, ("z", "y")),
+        Found(subject, "x"),
+        Legitimate(subject),
+        Repaired(subject),
+    ]
     operations = [Switch("y", closed=True), Switch("a-b", closed=False), Setting("P1", 0.8)]
     assert sent == [Acknowledge(subject), *findings, *operations, Swapped("logger")]
 

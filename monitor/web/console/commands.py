@@ -57,6 +57,8 @@ def read_form(form: Mapping[str, str], anomaly: AnomalyView) -> Command:
             return Legitimate(subject)
         case "nothing":
             return NothingFound(subject, _elements(typed, anomaly))
+        case "nothing-in-area" if area := anomaly.finding.search_area:
+            return NothingFound(subject, area.pipes)
         case "found":
             return Found(subject, _element(typed, anomaly))
         case "opened" | "closed" as state:
