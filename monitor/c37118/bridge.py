@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from monitor.c37118.angles import Angles
-from monitor.c37118.channels import Assignment, Wish, angle_sensors, assign, stations, wishes_by_name
+from monitor.c37118.channels import Assignment, Wish, assign, pmu_sensors, stations, wishes_by_name
 from monitor.c37118.configuration import Configuration
 from monitor.c37118.data import Measurements
 from monitor.c37118.link import TICK_SECONDS, News, follow
 from monitor.c37118.quality import CLOCK_ERROR
+from monitor.c37118.sampling import Sampler
 from monitor.c37118.session import Complaint
 from monitor.c37118.sources import Source
 from monitor.core.clock import SECOND
@@ -45,11 +45,11 @@ class Bridge:
         rate: int | None = None,
     ) -> None:
         self._frames_sent = 0
-        self._sensors = [sensor.name for sensor in angle_sensors(site)]
+        self._sensors = [sensor.name for sensor in pmu_sensors(site)]
         self._site, self._sources, self._send, self._wishes = site, sources, send, wishes
         self._clock_error, self._rate = clock_error, rate
         self._configurations: dict[Source, Configuration] = {}
-        self._angles: dict[Source, Angles] = {}
+        self._samplers: dict[Source, Sampler] = {}
         self._early: list[tuple[Source, Measurements]] | None = []
         self._throttle = Throttle()
 
@@ -74,19 +74,19 @@ class Bridge:
                 self._reconfigure(source, news)
         elif self._early is not None:
             self._early.append((source, news))
-        elif angles := self._angles.get(source):
-            readings, withheld = angles.read(news)
+        elif sampler := self._samplers.get(source):
+            readings, withheld = sampler.read(news)
             for reason, sensors in withheld.items():
                 self._warn(f"values are withheld: {reason}", source, sensors)
             if self._rate:
                 phase = readings.times % SECOND * self._rate / SECOND
                 readings = readings[np.abs(phase - phase.round()) <= self._rate / SECOND]
-            self._send(self._site, readings, angles.sensors)
+            self._send(self._site, readings, sampler.sensors)
             self._frames_sent += len(readings)
 
     def _reconfigure(self, source: Source, configuration: Configuration) -> None:
         self._configurations[source] = configuration
-        self._angles.pop(source, None)
+        self._samplers.pop(source, None)
         if self._early is None:
             self._adopt(self._assignment())
         elif len(self._configurations) == len(self._sources):
@@ -115,20 +115,22 @@ class Bridge:
 
     def _adopt(self, assignment: Assignment) -> None:
         kept = {
-            source: angles for source, angles in self._angles.items() if angles.feeds == assignment.feeds.get(source)
+            source: sampler
+            for source, sampler in self._samplers.items()
+            if sampler.feeds == assignment.feeds.get(source)
         }
-        self._angles = {
-            source: kept.get(source) or Angles(feeds, self._clock_error) for source, feeds in assignment.feeds.items()
+        self._samplers = {
+            source: kept.get(source) or Sampler(feeds, self._clock_error) for source, feeds in assignment.feeds.items()
         }
-        fed = {name for angles in self._angles.values() for name in angles.sensors}
-        log.info("bridging", sensors=len(fed), sources=len(self._angles))
+        fed = {name for sampler in self._samplers.values() for name in sampler.sensors}
+        log.info("bridging", sensors=len(fed), sources=len(self._samplers))
         for fault in assignment.faults:
             log.error("a sensor is not fed", cause=fault)
         if assignment.absent:
             log.warning("no source has these stations", stations=_some(assignment.absent))
         if unfed := [name for name in self._sensors if name not in fed]:
             log.warning("the worker will wait for sensors that this bridge doesn't feed", sensors=_some(unfed))
-        rates = {self._configurations[source].rate for source in self._angles}
+        rates = {self._configurations[source].rate for source in self._samplers}
         if any(rate % self._rate for rate in rates) if self._rate else len(rates) > 1:
             log.warning("some frames will lack sensors; set --rate to divide all of these", rates=sorted(rates))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import isfinite, radians
+from math import inf, isfinite, radians, sqrt
 from typing import NamedTuple
 
 from monitor.c37118.configuration import Configuration, Phasor, Pmu
@@ -13,8 +13,12 @@ from monitor.core.files.names import Names, fold
 from monitor.core.files.records import read_records
 from monitor.core.files.tables import TableSource
 from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.units import is_per_unit
 
-COLUMNS = ("sensor", "station", "channel", "offset", "source")
+COLUMNS = ("sensor", "station", "channel", "offset", "source", "kv")
+ANGLES = (SensorKind.ANGLE, SensorKind.CURRENT_ANGLE)
+CURRENTS = (SensorKind.CURRENT, SensorKind.CURRENT_ANGLE)
+KINDS = (*ANGLES, SensorKind.VOLTAGE, SensorKind.FREQUENCY, SensorKind.CURRENT)
 MOST_CHANNELS = 1_000_000
 
 
@@ -26,11 +30,13 @@ class Wish:
     station: str
     """A PMU's name or IDCODE."""
     channel: str = ""
-    """A phasor's name, or `#2` for the second. It may be empty where the PMU has one obvious voltage."""
+    """A phasor's name, or `#2` for the second. It may be empty where the PMU has one obvious voltage or current."""
     offset: float = 0.0
     """In rad, added to the angle."""
     source: str = ""
     """Decides between stations of the same name."""
+    base: float = 1.0
+    """The volts to ground that are 1 pu, for a sensor in pu."""
 
 
 class Station(NamedTuple):
@@ -55,8 +61,8 @@ class Assignment:
     """The stations that the table names and no source has."""
 
 
-def angle_sensors(site: Site) -> list[Sensor]:
-    if sensors := [sensor for sensor in site.sensors if sensor.kind is SensorKind.ANGLE]:
+def pmu_sensors(site: Site) -> list[Sensor]:
+    if sensors := [sensor for sensor in site.sensors if sensor.kind in KINDS]:
         return sensors
     raise InputError(f"the {site.domain} model {site.name!r} has no angle sensors for PMUs to feed")
 
@@ -64,20 +70,23 @@ def angle_sensors(site: Site) -> list[Sensor]:
 def read_channels(source: TableSource, site: Site) -> list[Wish]:
     """Read the channel table. Rows without a sensor are passed over, so that a listing need only be filled in."""
     table, rows = read_records(source, "channels", COLUMNS, MOST_CHANNELS, optional=COLUMNS[2:])
-    sensors = {sensor.name: sensor for sensor in angle_sensors(site)}
+    sensors = {sensor.name: sensor for sensor in pmu_sensors(site)}
     names, wishes, faults, first_rows = Names(sensors), [], [], dict[str, object]()
-    for row, (typed, station, channel, offset, address) in rows:
+    for row, (typed, station, channel, offset, address, kv) in rows:
         if not typed:
             continue
-        name, degrees = names.find(typed), _degrees(offset)
+        name, degrees = names.find(typed), _number(offset)
         problems = ["the station is missing"] * (not station)
         problems += [f"the offset {offset!r} is not a number of degrees"] * (not isfinite(degrees))
         if name is None:
-            problems.append(f"the model has no angle sensor {typed!r}{names.hint(typed)}")
+            problems.append(f"the model has no sensor {typed!r}{names.hint(typed)}")
         elif first_rows.setdefault(name, row) != row:
             problems.append(f"row {first_rows[name]} feeds {name!r} too")
+        elif is_per_unit(sensors[name].unit) and not 0 < _number(kv) < inf:
+            problems.append(f"{name!r} is in pu, so the column kv must give its bus's nominal voltage")
         else:
-            wishes.append(Wish(sensors[name], station, channel, radians(degrees), address))
+            base = 1000 * _number(kv) / sqrt(3) if is_per_unit(sensors[name].unit) else 1.0
+            wishes.append(Wish(sensors[name], station, channel, radians(degrees), address, base))
         faults += [f"row {row}: {problem}" for problem in problems]
     if faults or not wishes:
         raise InputError(f"{table} does not fit the model", faults or ["no row names a sensor"])
@@ -99,11 +108,12 @@ def channel_name(pmu: Pmu, position: int) -> str:
 
 
 def wishes_by_name(site: Site, configurations: Mapping[Source, Configuration]) -> list[Wish]:
-    """Without a table, a sensor is named after its station, or is `STATION:CHANNEL`."""
+    """Without a table, a sensor is named after its station, or is `STATION:CHANNEL`. `:KIND` may follow."""
     known = {fold(station.pmu.station) for station in stations(configurations)}
     wishes = []
-    for sensor in angle_sensors(site):
-        station, channel = (sensor.name, "") if fold(sensor.name) in known else sensor.name.rpartition(":")[::2]
+    for sensor in pmu_sensors(site):
+        name = sensor.name.removesuffix(f":{sensor.kind}")
+        station, channel = (name, "") if fold(name) in known else name.rpartition(":")[::2]
         if station and fold(station) in known:
             wishes.append(Wish(sensor, station, channel))
     return wishes
@@ -136,23 +146,28 @@ def _feed(wish: Wish, named: Sequence[Station]) -> Feed:
         places = ", ".join(f"IDCODE {station.pmu.idcode} at {station.source.name}" for station in named[:4])
         raise InputError(f"{wish.station!r} could be {places}; give its IDCODE or its source in a channel table")
     station, phasors = named[0], named[0].pmu.phasors
-    voltages = [position for position, phasor in enumerate(phasors) if phasor.is_voltage]
+    if wish.sensor.kind == SensorKind.FREQUENCY:
+        return Feed(wish, station, 0)
+    if is_per_unit(wish.sensor.unit) and wish.base == 1:
+        raise InputError("it is in pu, so a channel table must give its bus's nominal voltage under kv")
+    quantity = "current" if wish.sensor.kind in CURRENTS else "voltage"
+    fitting = [position for position, phasor in enumerate(phasors) if phasor.is_voltage == (quantity == "voltage")]
     if wish.channel:
         found = _named(phasors, wish.channel) or [p for p in range(len(phasors)) if wish.channel == f"#{p + 1}"]
     else:
-        found = [position for position in voltages if phasors[position].positive_sequence] or voltages
-    if len(found) == 1 and found[0] in voltages:
+        found = [position for position in fitting if phasors[position].positive_sequence] or fitting
+    if len(found) == 1 and found[0] in fitting:
         return Feed(wish, station, station.first_phasor + found[0])
-    what = f"no single voltage {wish.channel!r}" if wish.channel else "no obvious voltage, so name the channel"
-    choices = ", ".join(channel_name(station.pmu, position) for position in voltages[:20]) or "none"
-    raise InputError(f"station {wish.station!r} has {what}; its voltages are {choices}")
+    what = f"no single {quantity} {wish.channel!r}" if wish.channel else f"no obvious {quantity}, so name the channel"
+    choices = ", ".join(channel_name(station.pmu, position) for position in fitting[:20]) or "none"
+    raise InputError(f"station {wish.station!r} has {what}; its {quantity}s are {choices}")
 
 
 def _named(phasors: Sequence[Phasor], name: str) -> list[int]:
     return [position for position, phasor in enumerate(phasors) if fold(phasor.name) == fold(name)]
 
 
-def _degrees(text: str) -> float:
+def _number(text: str) -> float:
     try:
         return float(text.replace(",", ".").replace("−", "-").removesuffix("°") or 0)
     except ValueError:

@@ -17,7 +17,7 @@ from monitor.core.files.names import fold
 
 
 async def survey(sources: Sequence[Source], seconds: float) -> list[dict[str, object]]:
-    """Return a row for each voltage phasor, with its first value."""
+    """Return a row for each phasor, with its first value."""
     heard: dict[Source, Measurements] = {}
     complaints: dict[Source, dict[str, None]] = {source: {} for source in sources}
     complete = asyncio.Event()
@@ -49,15 +49,16 @@ async def survey(sources: Sequence[Source], seconds: float) -> list[dict[str, ob
                 "channel": channel_name(pmu, position),
                 "offset": 0,
                 "source": "" if by_name or twins[pmu.idcode] == 1 else source.name,
+                "kv": "",
                 "name": pmu.station,
                 "idcode": pmu.idcode,
                 "rate": heard[source].layout.configuration.rate,
-                "volts": round(float(np.abs(value)), 1),
+                "magnitude": round(float(np.abs(value)), 1),
+                "unit": "V" if phasor.is_voltage else "A",
                 "degrees": round(float(np.angle(value, deg=True)), 2),
             }
             for position, (phasor, value) in enumerate(zip(pmu.phasors, values[source][first_phasor:], strict=False))
-            if phasor.is_voltage
         ]
     if not rows:
-        raise InputError("the sources have no voltage phasors")
+        raise InputError("the sources have no phasors")
     return rows

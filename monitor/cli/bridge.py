@@ -49,7 +49,7 @@ def c37118(
     *,
     connection: Connection,
 ) -> None:
-    """Publish the voltage angles of IEEE C37.118 streams as a model's readings, until stopped."""
+    """Publish the phasors and frequencies of IEEE C37.118 streams as a model's readings, until stopped."""
     import asyncio
     import signal
 
@@ -89,7 +89,7 @@ def list_channels(
     ] = None,
     wait: Annotated[str, typer.Option(help="For data; a spontaneous source may need 2min.")] = "10s",
 ) -> None:
-    """List the voltage phasors that IEEE C37.118 sources send."""
+    """List the phasors that IEEE C37.118 sources send."""
     import asyncio
 
     from monitor.c37118.sources import parse_sources
@@ -100,8 +100,9 @@ def list_channels(
     if out and out.exists():
         raise InputError(f"{out} exists, and may hold sensors that were filled in; name a new file")
     rows = asyncio.run(survey(parse_sources(sources), parse_seconds(wait)))
-    line = "{name:<18} {idcode:>6}  {channel:<18} {rate:>8} {volts:>10} {degrees:>8}"
-    typer.echo(line.format(name="station", idcode="IDCODE", channel="channel", rate="frames/s", volts="V", degrees="°"))
+    line = "{name:<18} {idcode:>6}  {channel:<18} {rate:>8} {magnitude:>10} {unit:1} {degrees:>8}"
+    titles = {"name": "station", "idcode": "IDCODE", "channel": "channel", "rate": "frames/s"}
+    typer.echo(line.format(**titles, magnitude="magnitude", unit="", degrees="°"))
     for row in rows:
         typer.echo(printable(line.format_map(row)))
     if out:

@@ -198,7 +198,9 @@ def test_a_listing_becomes_a_table_once_its_sensors_are_filled_in(tmp_path):
         Device(twin, [[twin.data(0, [-1])]] * 2) as second,
     ):
         sources = parse_sources([first.address, second.address])
-        rows = asyncio.run(survey(sources, PATIENCE))
+        listed = asyncio.run(survey(sources, PATIENCE))
+        rows = [row for row in listed if row["unit"] == "V"]
+        assert [row["channel"][0] for row in listed if row["unit"] == "A"] == ["I"]
         write_rows(tmp_path / "channels.csv", [row | {"sensor": f"s{n}"} for n, row in enumerate(rows)])
         site, topic, stop = site_of(*(f"s{n}" for n in range(7))), Topic(), asyncio.Event()
 
@@ -292,3 +294,31 @@ def test_all_wrong_addresses_are_listed():
     with pytest.raises(InputError) as caught:
         parse_sources([*wrong, "localhost/1", "tcp://localhost:4712/1"])
     assert len(caught.value.faults) == len(wrong) + 1
+
+
+def test_magnitudes_currents_and_frequency_are_published_too(table):
+    units = {"voltage": ("kV", 1e3), "frequency": ("Hz", 1), "current": ("A", 1), "current_angle": ("rad", 1)}
+    sensors = [Sensor(f"NORTH:{kind}", SensorKind(kind), "1", *unit) for kind, unit in units.items()]
+    stream, (source,) = Stream([Station("NORTH", phasors=("V1", "IA"))]), parse_sources(["tcp://127.0.0.1:1/7"])
+    frames = [
+        stream.configuration(),
+        stream.data(0, [0.5]),
+        stream.data(1, [0.5], volts=0),
+        stream.data(2, status=0x8000),
+    ]
+
+    def published(sensors, rows=None):
+        topic, site = Topic(), Site("power", "grid", "UTC", "default", tuple(sensors))
+        relay = Bridge(site, [source], topic.send, rows and read_channels(table(rows), site))
+        for news in Session(7).receive(Framer().feed(b"".join(frames))):
+            if not isinstance(news, int):
+                relay.hear(source, news)
+        return np.array([list(topic[sensor.name].values()) for sensor in sensors]).T
+
+    expected = [[130, 60.025, 130_000, 0.6], [np.nan, 60.025, 0, 0], [np.nan] * 4]
+    np.testing.assert_allclose(published(sensors), expected, rtol=1e-6)
+    per_unit = [Sensor("NORTH", SensorKind.VOLTAGE, "1", "pu", 1)]
+    assert published(per_unit, "sensor,station,channel,kv\nNORTH,NORTH,,230\n")[0] == pytest.approx(0.979, abs=1e-3)
+    for rows in (None, "sensor,station,channel\nNORTH,NORTH,\n"):
+        with pytest.raises(InputError, match="nominal voltage"):
+            published(per_unit, rows)

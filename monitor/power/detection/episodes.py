@@ -14,7 +14,7 @@ from monitor.power.diagnosis.clocks import lone_jump
 from monitor.power.diagnosis.levels import level_of
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES
-from monitor.power.diagnosis.waveforms.review import UNSEEN, Recording, Review, Reviewer
+from monitor.power.diagnosis.waveforms.review import LEAD, UNSEEN, Recording, Review, Reviewer
 from monitor.power.diagnosis.waveforms.transients import EARLIEST_ONSET, REACH, Transient, waveforms_of
 from monitor.power.physics import flow
 from monitor.power.physics.channels import Quantity
@@ -103,8 +103,11 @@ def follow(watch: Watch, episode: Episode) -> None:
             [each for each in transients if each.end < early - UNSEEN] or transients[:1], early
         ).verdict
     review = reviewer.review(transients, stop, earlier)
-    if len(transients) > 1 and transients[1].strength > NOTABLE and review.verdict.probability(Cause.UNKNOWN) > 0.5:
-        return _split(watch, episode, reviewer, transients, origin)
+    foreign = [
+        each.strength > NOTABLE and not own for each, own in zip(review.transients, review.explains, strict=True)
+    ]
+    if len(transients) > 1 and any(foreign):
+        return _split(watch, episode, reviewer, review.transients, max(foreign.index(True), 1), origin)
     if not _write(watch, episode, review, origin) or last:
         return end(watch)
     episode.due = ripe if watch.now < ripe - SAME_TIME else max(quiet, watch.now + 1)
@@ -150,12 +153,14 @@ def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient
     return False
 
 
-def _split(watch: Watch, episode: Episode, reviewer: Reviewer, transients: list[Transient], origin: Micros) -> None:
-    """No one element explains all the transients: decide on the first, and let the second begin a new episode."""
-    _write(watch, episode, reviewer.review(transients[:1], transients[1].start - UNSEEN), origin)
-    watch.memory.tape.jumped = _time(origin, min(transients[0].end, transients[1].start - 0.5))
+def _split(
+    watch: Watch, episode: Episode, reviewer: Reviewer, transients: list[Transient], at: int, origin: Micros
+) -> None:
+    """No one element explains all the transients. Decide on those before the one `at`, which begins a new episode."""
+    _write(watch, episode, reviewer.review(transients[:at], transients[at].start - UNSEEN, episode.verdict), origin)
+    watch.memory.tape.jumped = _time(origin, min(transients[at - 1].end, transients[at].start - LEAD))
     end(watch)
-    begin(watch, _time(origin, transients[1].middle))
+    begin(watch, _time(origin, transients[at].middle))
 
 
 def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monitor.core.anomalies import AnomalyBook
-from monitor.core.arrays import Floats, Mask
+from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import Micros
 from monitor.core.events import Candidate, Finding, Kind, rank_candidates
 from monitor.power.diagnosis.likelihood import Cause
@@ -16,6 +16,8 @@ from monitor.power.physics.grid import Grid
 
 LOCATED = 0.5  # the probability from which the first candidate, with any parallel circuits, is worth acting on
 REFUTED = 0.2  # an outage whose probability has fallen this low is taken back
+# Two lines in series differ only by their charging, which is less than a model's errors, whatever the likelihood says.
+SERIES_DOUBT = 0.25  # the share of its probability that each gives to the other
 NEWS = 0.2  # a change of the first candidate's probability that is worth an event
 RECOVERED = 0.25  # of its largest offset: a clock this near to where it was is right again
 
@@ -59,6 +61,8 @@ class EventEmitter:
     time: Micros
     onset: Micros
     evidence: dict[str, Any]
+    watched: Ints
+    """The buses that have a PMU, or a measured line."""
 
     def switch(self, verdict: Verdict, chosen: tuple[int, ...] = ()) -> tuple[int, ...]:
         """Open or close these branches, by default those of the likeliest switching, and return them."""
@@ -157,6 +161,9 @@ class EventEmitter:
                 shares[stand_in] += each.probability / (1 if branch in each.elements else len(others))
         probabilities: Floats = np.zeros(len(grid.branches))
         probabilities[list(shares)] = list(shares.values())
+        for pair in grid.in_series(self.watched):
+            if not np.isin(pair, chosen).all():
+                probabilities[pair] += SERIES_DOUBT * (probabilities[pair[::-1]] - probabilities[pair])
         corridor = (np.sort(grid.ends, axis=1) == np.sort(grid.ends[branch])).all(axis=1)
         measures = {"flow_mw": float(grid.flows()[branch, 0].real) * grid.base_mva}
         measures["chance"] = min(float(probabilities.sum()), 1.0)

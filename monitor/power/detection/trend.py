@@ -15,7 +15,6 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND, Micros
 from monitor.core.readings import Readings
 from monitor.power.detection.recorder import Recorder
-from monitor.power.diagnosis.stability import OFF_FREQUENCY
 from monitor.power.physics.ambient import LEAST_NOISE, quantiles
 from monitor.power.physics.angles import TURN, relative, wrap
 from monitor.power.physics.channels import Channels
@@ -26,6 +25,7 @@ SPAN = 20 * SECOND
 LAG = 2  # samples
 LIMIT = 40.0  # squared standard deviations of any one signal's bend
 FAINT_EVERY = 40  # s: how often noise alone may call for a closer look
+FAST_TURN = TURN * 0.2 / RATE  # rad in a sample: 0.2 Hz, from which the stability is checked soon
 NOISE_PEAK = 16.0  # what noise alone reaches in a few seconds
 LIVELY_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
 RECENT, PRECURSOR, LEAST_RECENT = 20, 3, 6  # samples
@@ -37,7 +37,7 @@ class Alarm(Enum):
     FAINT = auto()
     """An angle may have stepped. All frames around it, and not just the samples, have to be looked at."""
     TURNING = auto()
-    """The angles turn as if far off frequency."""
+    """An angle turns as if off frequency or out of step."""
 
 
 @dataclass
@@ -78,10 +78,10 @@ class Trend:
                 excess = largest - LIVELY_MARGIN * np.fmax(np.fmax.reduce(recent, axis=1) - NOISE_PEAK, 0)
                 excess *= np.isfinite(recent).sum(axis=1) >= LEAST_RECENT
                 steps, faint = excess > LIMIT, excess > least
-        # A few channels are enough: the window's test decides.
-        few = slice(min(3, len(islands)))
-        turns = np.fmin.reduce(np.abs(wrap(table[rows, few] - table[rows - 1, few])), axis=1)
-        turning = turns > TURN * OFF_FREQUENCY / RATE
+        turning = (
+            np.fmax.reduce(np.abs(wrap(table[rows, : len(islands)] - table[rows - 1, : len(islands)])), axis=1)
+            > FAST_TURN
+        )
         alarms = rows[:0] if until is None else np.flatnonzero(faint | (turning & (times < until)))
         taken = alarms[0] + 1 if len(alarms) else len(rows)
         self.samples.add(Readings(times[:taken], table[rows[:taken]]), times[taken - 1] - SPAN)

@@ -178,7 +178,9 @@ class Watch:
         prepare(self.pre_events, closed, self._believable(before), self.memory.tape.angles[-1], regimes)
 
     def emitter(self, grid: Grid, now: Micros, onset: Micros, evidence: dict[str, Any]) -> EventEmitter:
-        return EventEmitter(self.memory.ledger, self.book, grid, now, onset, evidence)
+        return EventEmitter(
+            self.memory.ledger, self.book, grid, now, onset, evidence, self.channels.signals.far_buses(grid)
+        )
 
     def blame_clocks(self, emitter: EventEmitter, classifier: Classifier, verdict: Verdict) -> dict[int, float]:
         """Raise a fault for each channel of the likeliest clock, and return how far each jumped."""

@@ -10,7 +10,7 @@ from monitor.power.detection import instability, orders, trend
 from monitor.power.detection.fitting import evenly, level_frames
 from monitor.power.detection.frame_buffer import LOOKBACK
 from monitor.power.detection.jumps import increments_of
-from monitor.power.detection.ledger import EventEmitter, end_disturbance, follow_clock
+from monitor.power.detection.ledger import end_disturbance, follow_clock
 from monitor.power.detection.watch import LEAST_SAMPLES, SHORT_WINDOW, WINDOW, PostEventWindow, Watch
 from monitor.power.diagnosis import islanding
 from monitor.power.diagnosis.classifier import Classifier
@@ -179,6 +179,6 @@ def _follow_islands(watch: Watch, frames: Floats, level: Level, onset: Micros, n
     if np.abs(level.deviations).max() > islanding.SLIP / 4 and watch.bus_islands is before:
         grid = replace(watch.case, closed=ledger.closed.copy())
         if verdict := islanding.slipping(grid, watch.buses, frames, watch.believed):
-            EventEmitter(ledger, watch.book, grid, now, onset, {"test": "slip"}).switch(verdict)
+            watch.emitter(grid, now, onset, {"test": "slip"}).switch(verdict)
             watch.refresh()
     return watch.bus_islands is not before

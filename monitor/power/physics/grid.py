@@ -13,6 +13,8 @@ from monitor.graph import Graph
 
 Complexes: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[np.complex128]]
 
+SAME_POWER = 0.05  # of what two branches in series carry, that their common bus may take
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -65,6 +67,14 @@ class Grid:
         beyond = bridges.side_sums(watched[:, None])[:, 0]
         whole = np.bincount(islands + 1, watched)[islands[self.ends[bridges.edges, 0]] + 1]
         return np.isin(np.arange(len(self.ends)), bridges.edges[(beyond == 0) | (beyond == whole)])
+
+    def in_series(self, watched: Ints) -> Ints:
+        """Return the pairs of branches that alone meet at a bus with no PMU, and carry much the same power."""
+        ends, flows = np.flatnonzero(self.closed.repeat(2)), self.flows().real.ravel()
+        buses = self.ends.ravel()[ends]
+        through = (np.bincount(buses, minlength=len(self.buses))[buses] == 2) & ~np.isin(buses, watched)
+        pairs = ends[through][np.argsort(buses[through], kind="stable")].reshape(-1, 2)
+        return np.asarray(pairs[np.abs(flows[pairs].sum(axis=1)) < SAME_POWER * np.abs(flows[pairs[:, 0]])] // 2)
 
     def end_terms(self) -> Complexes:
         """Return Vᵢ·conj(Yᵢⱼ·Vⱼ) for each branch as if closed, (branches, 2, 2). Rows sum to the power entering."""

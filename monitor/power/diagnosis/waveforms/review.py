@@ -28,6 +28,7 @@ MOST_BUSES = 150  # that are simulated; the machines beyond them hold still
 MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes with the cube of their number
 EPICENTRES = 3
 SMALL_FLOW = 0.3  # of the median branch's
+DEAD_LINE = 4.0  # log odds for a line with no current at all, against one in series that would leave it charged
 SETTLED = 0.9
 # The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by this.
 TEMPERATURE, AFTER_FAULT = 1.5, 3.0
@@ -66,6 +67,8 @@ class Review:
     """Whether it leaves one pole open."""
     settled: bool
     """Whether only another transient could change the verdict."""
+    explains: tuple[bool, ...]
+    """Whether the leading explanation has a cause for each transient."""
 
 
 class Reviewer:
@@ -120,7 +123,7 @@ class Reviewer:
         log_priors = np.array([fit.log_prior for fit in fits] + [prior for _, prior, _ in rivals])
         densities = np.array([fit.log_odds - fit.log_prior for fit in fits] + [density for *_, density in rivals])
         densities -= densities[: len(fits)].max()
-        log_priors[: len(fits)] += [RULED_OUT * (whole and self._contradicted(fit)) for fit in fits]
+        log_priors[: len(fits)] += [self._by_its_current(fit) * whole for fit in fits]
         if named:
             odds = _later_odds(explanations, log_priors, densities, carried)
         else:
@@ -133,7 +136,10 @@ class Reviewer:
         # After a fault, a reclosing may be too faint to show as a transient, unless the line's current is measured.
         shown = not faulted or (bool(states) and self._states[leader.elements[0]] < 0)
         one_pole = states[-1:] == (State.ONE_POLE,)
-        return Review(verdict, self._grid, transients, faulted, one_pole, shown and leader.probability >= SETTLED)
+        explains = alike[0].sequences.explains if alike else (False,) * len(transients)
+        return Review(
+            verdict, self._grid, transients, faulted, one_pole, shown and leader.probability >= SETTLED, explains
+        )
 
     def _matcher(self, transients: list[Transient], stop: float, priors: Priors, few: bool) -> Matcher:
         projection = Projection(self._waveforms, transients[0].start - LEAD, stop, transients)
@@ -142,10 +148,14 @@ class Reviewer:
         candidates = [each for each in candidates if each.states or not few]
         return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
 
-    def _contradicted(self, fit: Fit) -> bool:
-        """Say whether a line's own current shows it in another state at the end than this sequence leaves it in."""
-        seen, states = self._states[fit.elements[0]] if fit.sequences.states else 0, fit.sequences.states
-        return bool(seen) and states[-1] != State.ONE_POLE and (states[-1] == State.CLOSED) != (seen > 0)
+    def _by_its_current(self, fit: Fit) -> float:
+        """Return the log odds that a line's own current at the end adds to a sequence on that line."""
+        states = fit.sequences.states
+        if not states or not (seen := self._states[fit.elements[0]]):
+            return 0.0
+        if seen > 0:
+            return 0.0 if states[-1] in (State.CLOSED, State.ONE_POLE) else RULED_OUT
+        return RULED_OUT if states[-1] == State.CLOSED else DEAD_LINE * (fit.sequences.cause == Cause.SWITCHING)
 
     def _explanation(self, fit: Fit) -> Explanation:
         cause, element = fit.sequences.cause, fit.elements[0]

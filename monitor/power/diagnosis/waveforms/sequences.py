@@ -70,6 +70,7 @@ MOVES: dict[State, tuple[Move, ...]] = {
 }
 STAYS = 0.1  # the chance that a transient is noise, or another element's
 ONE_POLE_SHARE = 0.43  # of a line's current that one open pole stops, if Z₂ = Z₁ and Z₀ = 3·Z₁ round its loop
+ONE_POLE_SPREAD = 0.3  # of that share
 FLOW_ERROR, REACTIVE_ERROR = 0.1, 0.1  # of a branch's power, beyond what the operating point leaves open
 FLOW_DRIFT = 1.5
 STAGGERED = 0.1
@@ -120,6 +121,8 @@ class Sequences:
     states: tuple[State, ...] = ()
     """Of a branch, after each transient."""
     faulted: bool = False
+    explains: tuple[bool, ...] = ()
+    """Whether it has a cause for each transient."""
     largest: Floats | None = None
     """The size that a step of load or generation seldom passes."""
 
@@ -164,7 +167,8 @@ def sequences(dynamics: Dynamics, timeline: Timeline, priors: Priors, flow_sprea
         if len(transformers := np.flatnonzero(possible & grid.closed & grid.transformer)):
             alone.append(_taps(dynamics, transformers, timeline.step(transient.middle)))
         others = (len(timeline.transients) - 1) * np.log(STAYS)
-        found += [replace(each, log_priors=each.log_priors + others) for each in alone]
+        explains = tuple(each is transient for each in timeline.transients)
+        found += [replace(each, log_priors=each.log_priors + others, explains=explains) for each in alone]
     return found
 
 
@@ -215,6 +219,10 @@ class _Branches:
                 gains.append((timeline.step(time), change))
                 terms.append(Term(timeline.blip(time), (change @ self._voltage[..., None])[..., 0], 1.0))
                 away = away + timeline.step(time) * (_openness(to) - _openness(state))
+            if to == State.ONE_POLE != state:
+                until = next((t.middle for t in timeline.transients if t.start > transient.start), np.inf)
+                stopped = (self._gains[to] @ self._voltage[..., None])[..., 0]
+                terms.append(Term(timeline.pulse(time, until), stopped, ONE_POLE_SPREAD))
             state = to
         if gains:
             # The errors of the rest of the grid change what the branch would carry, more so as the rotors move.
@@ -238,6 +246,10 @@ class _Branches:
             tuple(sized),
             (first, *states),
             faulted,
+            tuple(
+                to != before or fault != Fault.NONE
+                for before, (to, fault, _) in zip((first, *states), moves, strict=False)
+            ),
         )
 
     def _gain(self, change: Complexes, of_currents: bool = False) -> Complexes:

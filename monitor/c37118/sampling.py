@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from monitor.c37118.channels import Feed
+from monitor.c37118.channels import ANGLES, CURRENTS, Feed
 from monitor.c37118.data import Measurements
 from monitor.c37118.quality import objections
 from monitor.core.arrays import Floats, Mask
 from monitor.core.readings import Readings
+from monitor.core.sensors import SensorKind
 
 DEAD_SHARE = 0.1
 """Below this share of its usual magnitude a voltage is taken as switched off, and its angle as noise."""
@@ -16,7 +17,7 @@ USUAL_FRAMES = 300
 """The usual magnitude follows live values over so many frames: more slowly than a tripped line's voltage dies."""
 
 
-class Angles:
+class Sampler:
     def __init__(self, feeds: Sequence[Feed], clock_error: float) -> None:
         self.feeds = feeds
         self.sensors = [feed.wish.sensor.name for feed in feeds]
@@ -24,7 +25,10 @@ class Angles:
         self._phasors = np.array([feed.phasor for feed in feeds])
         self._pmus = np.array([feed.station.position for feed in feeds])
         self._turns = np.exp([1j * feed.wish.offset for feed in feeds])
-        self._scales = np.array([feed.wish.sensor.scale for feed in feeds])
+        self._scales = np.array([feed.wish.sensor.scale * feed.wish.base for feed in feeds])
+        kinds = np.array([feed.wish.sensor.kind for feed in feeds])
+        self._angles, self._frequencies = np.isin(kinds, ANGLES), kinds == SensorKind.FREQUENCY
+        self._currents = np.isin(kinds, CURRENTS)
         self._usual = np.zeros(len(feeds))
 
     @np.errstate(invalid="ignore")
@@ -34,7 +38,13 @@ class Angles:
         reasons = {reason: mask[:, self._pmus] for reason, mask in objections(measurements, self._clock_error).items()}
         flagged = np.logical_or.reduce(list(reasons.values()))
         live = self._live(np.where(flagged | ~np.isfinite(phasors), 0, np.abs(phasors)))
-        readings = Readings(measurements.times, np.where(live, np.angle(phasors) / self._scales, np.nan))
+        # A current of nothing is news, and a frequency belongs to no one phasor.
+        live = np.where(self._currents, ~flagged & np.isfinite(phasors), live)
+        values = np.where(self._angles, np.angle(phasors), np.abs(phasors))
+        if self._frequencies.any():
+            values = np.where(self._frequencies, measurements.frequencies()[0][:, self._pmus], values)
+            live = np.where(self._frequencies, ~flagged, live)
+        readings = Readings(measurements.times, np.where(live, values / self._scales, np.nan))
         if len(readings) > 1:
             readings = readings[np.unique(readings.times, return_index=True)[1]]
         if live.all():
