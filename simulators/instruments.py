@@ -16,14 +16,25 @@ _NOISE = {
     SensorKind.FLOW: (0.0, 0.003),
     SensorKind.DEMAND: (0.0, 0.01),
     SensorKind.ANGLE: (np.radians(0.005), 0.0),
+    SensorKind.VOLTAGE: (0.0, 1e-4),
+    SensorKind.FREQUENCY: (2e-4, 0.0),
+    SensorKind.CURRENT: (0.0, 1e-3),
+    SensorKind.CURRENT_ANGLE: (np.radians(0.05), 0.0),
 }
 # The finest digit that is reported, in inside units.
-_RESOLUTION = dict.fromkeys(SensorKind, 0.001) | {SensorKind.ANGLE: np.radians(0.0001)}
+_RESOLUTION = dict.fromkeys(SensorKind, 0.001) | {
+    SensorKind.ANGLE: np.radians(0.0001),
+    SensorKind.VOLTAGE: 1e-6,
+    SensorKind.FREQUENCY: 1e-4,
+    SensorKind.CURRENT_ANGLE: np.radians(0.0001),
+}
 # An offset that a technician would call a fault, in inside units.
 _USUAL_OFFSET = dict.fromkeys(SensorKind, 5.0) | {
     SensorKind.PRESSURE: 0.5,
     SensorKind.LEVEL: 0.5,
     SensorKind.ANGLE: np.radians(5.0),
+    SensorKind.VOLTAGE: 0.05,
+    SensorKind.FREQUENCY: 0.1,
 }
 
 
@@ -33,7 +44,7 @@ def usual_offset(sensor: Sensor) -> float:
 
 class Instruments:
     def __init__(self, site: Site, scenario: Scenario, faults: Sequence[Fault], random: np.random.Generator) -> None:
-        self._scales, self._angles = site.scales(), site.columns(SensorKind.ANGLE)
+        self._scales, self._angles = site.scales(), site.columns(SensorKind.ANGLE, SensorKind.CURRENT_ANGLE)
         self._floor, self._share = scenario.noise * np.array([_NOISE[sensor.kind] for sensor in site.sensors]).T
         resolution = np.array([_RESOLUTION[sensor.kind] for sensor in site.sensors]) / self._scales
         self._steps_per_unit = 10.0 ** np.maximum(0, np.ceil(-np.log10(resolution) - 1e-9))

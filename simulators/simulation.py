@@ -44,6 +44,8 @@ class Simulation:
     """The same model and scenario always give the same readings. `faults` is the truth, with nothing left out."""
 
     def __init__(self, model: Simulated, scenario: Scenario) -> None:
+        if model.site.method == "districts":
+            raise InputError(f"{model.site.name} is watched by districts, so it has no network to simulate")
         self.site, self.scenario, self._network = model.site, scenario, model.network
         self._fresh_plant: Plant | None = self._build_plant()
         self.faults = self._completed(self._fresh_plant)

@@ -15,6 +15,12 @@ def quarter():
 
 
 @pytest.fixture(scope="session")
+def rich():
+    """A quarter of the buses have a PMU, which sends all its signals."""
+    return rig.trained(rig.grid(), rig.QUARTER, everything=True)
+
+
+@pytest.fixture(scope="session")
 def odd(tmp_path_factory):
     path = tmp_path_factory.mktemp("case") / "odd.m"
     path.write_text(rig.ODD_CASE)

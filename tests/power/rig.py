@@ -14,6 +14,7 @@ from monitor.core.sensors import SensorKind, Site
 from monitor.core.units import make_sensor
 from monitor.power.domain import DOMAIN
 from monitor.power.physics import flow
+from monitor.power.physics.channels import UNITS, terminal_names
 from simulators.scenario import Fault, Scenario
 from simulators.simulation import Simulation
 
@@ -71,16 +72,26 @@ def site_on(buses):
     return Site("power", "grid", "UTC", "default", tuple(sensors))
 
 
-def fitted(network, buses=None, history=None):
-    """`history` is in degrees."""
+def with_all_signals(network, site):
+    buses = dict.fromkeys(sensor.element for sensor in site.sensors)
+    ends = [name for name in terminal_names(network) if name.split("-")[0] in buses]
+    places = {kind: ends if "current" in kind else buses for kind in UNITS if kind != SensorKind.ANGLE}
+    more = (make_sensor(f"{kind}_{at}", kind, at, UNITS[kind]) for kind, own in places.items() for at in own)
+    return replace(site, sensors=(*site.sensors, *more))
+
+
+def fitted(network, buses=None, history=None, everything=False):
+    """`history` is in the sensors' units. With `everything`, the PMUs send more than their angles."""
     site = site_on(buses or network.buses)
+    site = with_all_signals(network, site) if everything else site
     past = Readings.empty(len(site.sensors)) if history is None else history.scaled(site.scales())
     return Model.of(site, network, DOMAIN.fit(network, site, past))
 
 
 @cache
-def trained(network, buses=None, rate=30.0, frames=900):
-    return fitted(network, buses, simulate(fitted(network, buses), frames / rate, rate=rate, start=0))
+def trained(network, buses=None, rate=30.0, frames=900, everything=False):
+    history = simulate(fitted(network, buses, None, everything), frames / rate, rate=rate, start=0)
+    return fitted(network, buses, history, everything)
 
 
 def simulate(model, seconds, *faults, rate=30.0, start=START, **options):
@@ -88,9 +99,9 @@ def simulate(model, seconds, *faults, rate=30.0, start=START, **options):
     return Readings.join(Simulation(model, scenario).readings())
 
 
-def fault(kind, element, start, end=None, size=None):
+def fault(kind, element, start, end=None, size=None, growth=0):
     """Times are in seconds of the run."""
-    return Fault(kind, at(start), element, end and at(end), size)
+    return Fault(kind, at(start), element, end and at(end), size, round(growth * SECOND))
 
 
 def at(seconds):

@@ -22,6 +22,7 @@ from monitor.power.physics.currents import Currents
 
 LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # after a faint step, and back from then
 FAINT = 23.0  # squared standard deviations of a step on one channel alone, from which it begins an episode
+MOST_SUSPECTS = 12  # channels that are looked at
 BEFORE = 2 * SECOND  # the trigger, from when an episode's frames are read
 LEAST_BEFORE = SECOND // 5
 FIRST_LOOK = 6 * SECOND // 10  # after the trigger
@@ -29,6 +30,7 @@ RIPE = 0.92  # s after a transient began, when it is reviewed
 QUIET = 1.1  # s more without another, which end the episode; single-pole reclosing waits about a second
 RINGING = SECOND // 5  # after a transient, before the frames are of use to the next episode
 SAME_TIME = SECOND // 10  # by which a transient's start may differ between two looks
+LONGEST_DEAD_TIME = 13 * SECOND // 10  # from a fault to a fast reclosing
 LONGEST = 4 * SECOND
 LEAST_HEARD = 0.6  # of its frames before the trigger and of those after, for a signal to be used
 LINE_CERTAINTY = 0.5  # the probability that some line opened, from which the likeliest is named
@@ -42,23 +44,35 @@ ROUTINE = 0.9  # ...of a tap change, from which nothing is raised
 
 def faint_step(watch: Watch) -> Micros | None:
     """Look at the latest frames for a step in any angle, and return its time."""
-    frames, metric = watch.memory.recorder.since(watch.now - LOOKED_AT, watch.channels.width), watch.metric
-    if metric is None or len(frames) < 2 * LOOKBACK:
+    frames, bends = watch.memory.recorder.since(watch.now - LOOKED_AT, watch.channels.width), watch.memory.learned.bends
+    if bends is None or len(frames) < 2 * LOOKBACK:
         return None
-    table, interval = _evenly(frames, watch.memory.learned.interval)
-    angles = watch.channels.angles_of(table)[:, metric.watched]
+    order = np.argsort(-watch.memory.trend.excess(watch.channels, watch.now, bends, watch.believed), kind="stable")
+    columns = watch.channels.angles[order[watch.believed[order] >= 0][:MOST_SUSPECTS]]
+    angles, interval = _evenly(Readings(frames.times, frames.values[:, columns]), watch.memory.learned.interval)
     calm = len(angles) - round((LOOK_AFTER + EARLIEST_ONSET * SECOND) / interval)
     steps = waveforms_of(angles, np.ones(angles.shape[1], dtype=bool), interval / SECOND, calm).steps.max(axis=1)
     steps[: max(calm, 0)] = 0
-    return (
-        int(frames.times[0] + steps.argmax() * interval) if steps.max() > FAINT + 2 * np.log(angles.shape[1]) else None
-    )
+    return int(frames.times[0] + steps.argmax() * interval) if steps.max() > FAINT + 2 * np.log(len(order)) else None
+
+
+def follows_fault(watch: Watch, trigger: Micros) -> bool:
+    """Say whether a step may be the reclosing after a short circuit for which the step test named no line."""
+    earlier = watch.memory.aftermath
+    if not (watch.records and earlier and earlier.fault and earlier.comparable) or earlier.switched:
+        return False
+    return RINGING < trigger - earlier.onset < LONGEST_DEAD_TIME
 
 
 def begin(watch: Watch, trigger: Micros) -> None:
-    memory = watch.memory
-    memory.look = None
-    memory.episode = Episode(trigger, trigger + FIRST_LOOK, memory.ledger.closed.copy(), memory.tape.jumped + RINGING)
+    memory, earliest, due = watch.memory, watch.memory.tape.jumped + RINGING, trigger + FIRST_LOOK
+    if follows_fault(watch, trigger) and memory.aftermath:
+        trigger, earliest, memory.aftermath = (
+            memory.aftermath.onset,
+            memory.aftermath.onset - BEFORE + SECOND // 2,
+            None,
+        )
+    memory.look, memory.episode = None, Episode(trigger, due, memory.ledger.closed.copy(), earliest)
 
 
 def follow(watch: Watch, episode: Episode) -> None:
@@ -129,8 +143,10 @@ def end(watch: Watch) -> None:
     post_event = watch.expect_level(episode.onset, memory.tape.jumped)
     if alone:
         post_event.closed = episode.closed
-    post_event.comparable = alone and episode.comparable
-    post_event.verdict, post_event.fault, post_event.switched = episode.verdict, None, episode.switched
+    # If a second event could not be explained, the level may yet show it together with the first.
+    if alone or episode.switched or episode.verdict.probability(Cause.UNKNOWN) < 0.5:
+        post_event.comparable = alone
+        post_event.verdict, post_event.fault, post_event.switched = episode.verdict, None, episode.switched
     memory.due = max(memory.due, min(watch.now + SHORT_WINDOW // 2, post_event.onset + 6 * SHORT_WINDOW))
 
 
@@ -169,7 +185,8 @@ def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bo
     if not episode.verdict:
         episode.onset = min(_time(origin, review.transients[0].middle), episode.trigger)
     emitter = watch.emitter(review.grid, watch.now, episode.onset, {"test": "waveform", "after_fault": review.faulted})
-    line = verdict.likeliest_line(review.grid) if verdict.probability(*LINE_CAUSES) >= LINE_CERTAINTY else None
+    opened = verdict.probability(*LINE_CAUSES) - (review.one_pole if episode.verdict is None else 0)
+    line = verdict.likeliest_line(review.grid) if opened >= LINE_CERTAINTY else None
     happened = verdict.probability(*LINE_CAUSES, *BUS_CAUSES, Cause.UNKNOWN) >= CERTAINTY
     notable = max(each.strength for each in review.transients) > NOTABLE
     happened &= notable or verdict.probability(*LINE_CAUSES) > WORTH_WAITING
@@ -180,7 +197,7 @@ def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bo
         return False
     first, episode.verdict = episode.verdict is None, verdict
     watch.memory.tape.jumped = _time(origin, review.transients[-1].end)
-    episode.settled, episode.comparable = review.settled, not review.one_pole
+    episode.settled = review.settled
     going_on = True
     if line is not None and not back and (not episode.closed[line] or line in ledger.orders):
         emitter.retract(episode.switched)
@@ -191,7 +208,7 @@ def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bo
     else:
         emitter.retract(episode.switched)
         if happened and (first or episode.switched) and verdict.probability(Cause.TAP) < ROUTINE:
-            emitter.disturbance(verdict, Cause.FAULT if line is not None else None)
+            emitter.disturbance(verdict, Cause.FAULT if review.faulted else None)
         episode.switched = ()
     watch.refresh()
     return going_on

@@ -21,7 +21,7 @@ COARSE = 0.025 * SECOND  # between frames, from which a PMU's filter spreads a s
 FASTEST_SWING = 2 * np.pi * 3  # rad/s
 STEADY_BEND = 0.8  # of the largest bend's energy: a jump changes the bend by more, at any frame rate
 VALLEY = 0.4  # of the speed on both sides: a frame slower by this much lies between two jumps
-FLAT = 0.01  # of the energy of a short circuit's first frame, in its second, unless a filter has spread it
+ABRUPT = 300.0  # times the threshold: a filter would have shown so large a jump in the frame before
 ONE_WAY = 0.95  # a step spread over frames by a PMU's filter has at least this share of its path's length
 
 
@@ -122,10 +122,10 @@ class JumpFrames:
 
     @property
     def unfiltered(self) -> bool:
-        """Whether the first jump took one frame on all channels, so that it shows the instant of the event."""
-        if self.first_jump_frames() > 1:
-            return False
-        return self.jumping == 1 or bool(self._speed[1] < FLAT * self._speed[0])
+        """Whether the jump came within one frame, so that it shows the instant of the event."""
+        if self.first_jump_frames() == self.jumping:
+            return self.jumping == 1
+        return bool(self._speed[0] > max(self._speed[1], ABRUPT * self._metric.limit))
 
     def first_jump_frames(self) -> int:
         """How many frames the first jump spans: all of them, unless another jump follows it."""

@@ -134,6 +134,8 @@ class EventEmitter:
         """Raise a disturbance, whose candidates are buses."""
         cause = cause or max((*BUS_CAUSES, Cause.UNKNOWN), key=verdict.probability)
         probabilities = verdict.buses(len(self.grid.buses))
+        for each in verdict.of(*LINE_CAUSES):
+            probabilities[self.grid.ends[each.elements[0]]] += each.probability / 2
         candidates = rank_candidates(self.grid.buses, probabilities) if probabilities.max() >= 0.01 else ()
         measures = {"chance": 1 - verdict.probability(Cause.NOTHING, Cause.CLOCK)}
         if cause in (Cause.LOAD, Cause.GENERATOR):

@@ -41,7 +41,8 @@ def follow(watch: Watch, jump: Jump) -> None:
         return
 
     recorded = watch.records and onset - memory.tape.jumped > episodes.RINGING + episodes.LEAST_BEFORE
-    if recorded and not jumped.unfiltered and (overdue or jumped.first_jump_frames() < jumped.jumping):
+    spread = not jumped.unfiltered and (overdue or jumped.first_jump_frames() < jumped.jumping)
+    if episodes.follows_fault(watch, onset) or (recorded and spread):
         memory.jump = None
         episodes.begin(watch, onset)
         return
@@ -65,7 +66,7 @@ def follow(watch: Watch, jump: Jump) -> None:
         clock = verdict.probability(Cause.CLOCK) >= PROMPT_CERTAINTY and lone_jump(classifier.change.angles).any()
         doubtful = not (clock or verdict.certainty(classifier.grid) >= CERTAINTY_IF_FILTERED)
     elif first_frames < jumped.jumping or overdue or prompt:
-        doubtful = recorded and _doubtful(verdict, first, classifier)
+        doubtful = recorded and first is None and _doubtful(verdict)
     else:
         return
     memory.jump = None
@@ -76,17 +77,11 @@ def follow(watch: Watch, jump: Jump) -> None:
         _conclude(watch, classifier, verdict, first, onset, jumped.ratio)
 
 
-def _doubtful(verdict: Verdict, first: Verdict | None, classifier: Classifier) -> bool:
-    """Say whether the waveforms of the next second are needed to decide."""
-    if verdict.probability(Cause.SWITCHING) > WORTH_WAITING:
-        single = len(verdict.likeliest_switching()) == 1
-        sure = verdict.certainty(classifier.grid)
-        return (
-            not (single and sure >= CERTAINTY_AFTER_FAULT)
-            if first
-            else verdict.probability(Cause.SWITCHING) < PROMPT_CERTAINTY
-        )
-    return first is None and verdict.probability(*BUS_CAUSES, Cause.CLOCK) < CERTAINTY
+def _doubtful(verdict: Verdict) -> bool:
+    """Say whether the waveforms of the next second are needed to decide on a single sharp jump."""
+    if (switching := verdict.probability(Cause.SWITCHING)) > WORTH_WAITING:
+        return switching < PROMPT_CERTAINTY
+    return verdict.probability(*BUS_CAUSES, Cause.CLOCK) < CERTAINTY
 
 
 def _conclude(

@@ -16,7 +16,7 @@ from monitor.core.clock import SECOND, Micros
 from monitor.core.readings import Readings
 from monitor.power.detection.recorder import Recorder
 from monitor.power.physics.ambient import LEAST_NOISE, quantiles
-from monitor.power.physics.angles import TURN, relative, wrap
+from monitor.power.physics.angles import TURN, relative
 from monitor.power.physics.channels import Channels
 
 RATE = 10  # samples a second
@@ -25,7 +25,7 @@ SPAN = 20 * SECOND
 LAG = 2  # samples
 LIMIT = 40.0  # squared standard deviations of any one signal's bend
 FAINT_EVERY = 40  # s: how often noise alone may call for a closer look
-FAST_TURN = TURN * 0.2 / RATE  # rad in a sample: 0.2 Hz, from which the stability is checked soon
+FAST = 0.2  # Hz at which an angle turns, from which the stability is checked soon
 NOISE_PEAK = 16.0  # what noise alone reaches in a few seconds
 LIVELY_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
 RECENT, PRECURSOR, LEAST_RECENT = 20, 3, 6  # samples
@@ -47,10 +47,15 @@ class Trend:
     latest: int = -(2**62)
     """The cell of the last sample."""
 
-    def grid_of(self, channels: Channels, now: Micros, span: Micros = SPAN - CELL) -> Floats:
+    def table_of(self, channels: Channels, now: Micros, span: Micros = SPAN - CELL) -> Floats:
         """Return the signals (samples, signals) since the first that is within `span`."""
         samples = self.samples.since((now - span) // CELL * CELL, len(channels.screened) + 1)
         return spaced(samples)[:, :-1]
+
+    def excess(self, channels: Channels, now: Micros, variances: Floats, islands: Ints) -> Floats:
+        """Return each angle's largest squared bend of the last half second, over its variance."""
+        squares = bends(self.table_of(channels, now, SECOND - CELL), channels, islands) ** 2 / variances
+        return np.asarray(np.fmax.reduce(squares[:, : len(islands)], axis=0, initial=0))
 
     def scan(
         self, frames: Readings, channels: Channels, variances: Floats | None, islands: Ints, until: Micros | None
@@ -78,10 +83,7 @@ class Trend:
                 excess = largest - LIVELY_MARGIN * np.fmax(np.fmax.reduce(recent, axis=1) - NOISE_PEAK, 0)
                 excess *= np.isfinite(recent).sum(axis=1) >= LEAST_RECENT
                 steps, faint = excess > LIMIT, excess > least
-        turning = (
-            np.fmax.reduce(np.abs(wrap(table[rows, : len(islands)] - table[rows - 1, : len(islands)])), axis=1)
-            > FAST_TURN
-        )
+        turning = fastest_turn(table[context - 1 :, : len(islands)])[rows - context] > FAST / RATE
         alarms = rows[:0] if until is None else np.flatnonzero(faint | (turning & (times < until)))
         taken = alarms[0] + 1 if len(alarms) else len(rows)
         self.samples.add(Readings(times[:taken], table[rows[:taken]]), times[taken - 1] - SPAN)
@@ -91,6 +93,13 @@ class Trend:
         return int(chosen[alarms[0]]), Alarm.STEP if steps[alarms[0]] else Alarm.FAINT if faint[
             alarms[0]
         ] else Alarm.TURNING
+
+
+def fastest_turn(angles: Floats) -> Floats:
+    """Return the most that any channel turns from each row to the next, in whole turns."""
+    turns = (angles[1:] - angles[:-1]) * (1 / TURN)
+    turns -= np.rint(turns)
+    return np.asarray(np.fmax.reduce(np.abs(turns, out=turns), axis=1))
 
 
 def firsts(times: Ints, latest: int) -> Ints:

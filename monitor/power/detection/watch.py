@@ -60,8 +60,6 @@ class Episode:
     switched: tuple[int, ...] = ()
     settled: bool = False
     """Whether only another transient would call for another review."""
-    comparable: bool = True
-    """Whether it ends in a state that the covariance test has a model of."""
 
 
 @dataclass

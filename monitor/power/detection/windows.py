@@ -42,10 +42,10 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
     onset = memory.aftermath.onset if memory.aftermath else int(buffer.times[start])
     frames = buffer.clean(level_frames(buffer.times[:stop], start))
     level, passing = level_of(frames, watch.islands, watch.case_angles), ledger.disturbance
-    if _follow_islands(watch, frames, level, onset, now):
+    if parted := _follow_islands(watch, frames, level, onset, now):
         level = level_of(frames, watch.islands, watch.case_angles)
-        instability.follow(watch, now)
-    elif not instability.follow(watch, now):
+    instability.follow(watch, level, now)
+    if not (parted or watch.out_of_step):
         samples = _test(watch, level, onset, now, startled)
         if len(samples) and not memory.aftermath:
             learned.levels.learn(samples[evenly(0, len(samples), LEVEL_SAMPLES)], watch.shape)
@@ -88,7 +88,7 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
 def _learn_from_trend(watch: Watch) -> None:
     memory, learned = watch.memory, watch.memory.learned
     if watch.records and not (memory.aftermath or memory.ledger.instability) and watch.believed.max() >= 0:
-        samples = memory.trend.grid_of(watch.channels, watch.now)
+        samples = memory.trend.table_of(watch.channels, watch.now)
         learned.delays = delays_of(samples[:, : len(watch.buses)], trend.RATE, watch.shape, learned.delays)
         learned.bends = trend.learned_variances(samples, watch.channels, watch.believed, learned.bends)
 

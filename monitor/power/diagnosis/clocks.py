@@ -33,7 +33,7 @@ def delays_of(angles: Floats, rate: int, shape: LoadShape, known: Ints) -> Ints:
         return delays
     turns = wrap(angles[rate // 2 :] - angles[: -(rate // 2)])
     turns = wrap(turns - medians(turns))
-    rows = np.arange(reach, len(turns) - reach)
+    rows = np.arange(reach, len(turns) - reach, rate // 4)
     lagged = np.array([turns[rows + lag * rate] for lag in range(-LONGEST_DELAY, LONGEST_DELAY + 1)])
     weights = 1 / (shape.variances + REGULARITY * np.median(shape.variances) + 1e-30)
     weights[0] = 0  # the common angle

@@ -10,7 +10,8 @@ from monitor.core.readings import Readings
 from monitor.power.physics.ambient import medians
 from monitor.power.physics.angles import TURN, relative, wrap
 
-OUT_OF_STEP = "loss_of_synchronism"
+OUT_OF_STEP, OSCILLATION = "loss_of_synchronism", "oscillation"
+HIGHEST_OF_50 = 53.0  # Hz: generators of a 50 Hz grid trip below this, so a higher one is a 60 Hz grid's
 OFF_FREQUENCY = 0.5  # Hz from nominal: where the first load is shed on many grids
 POLE_SLIP = np.radians(180)  # by which one part of an island turns against the rest within a few seconds
 LEAST_SWING = np.radians(0.1)  # amplitude. Ambient swings reach this only in slow modes...
@@ -32,25 +33,29 @@ class Instability:
     """How far each angle channel moves against the others, in rad."""
 
 
-def off_frequency(angles: Readings, islands: Ints, frequencies: Floats, share: float) -> Instability | None:
-    """`frequencies` are the frames of those sensors, in Hz. `share` scales the limit."""
-    intervals, offsets, nominal = np.diff(angles.times), np.empty(0), None
-    if len(measured := (typical := medians(frequencies))[typical > 0]):
-        nominal = 50 if np.median(measured) < 54 else 60
-    if len(intervals) > 2 and (interval := np.median(intervals)) <= SLOWEST_FRAMES:
-        turning = medians(wrap(np.diff(angles.values, axis=0))[intervals < 1.5 * interval]) / TURN * SECOND / interval
-        offsets = np.array([medians(turning[islands == island]) for island in np.unique(islands[islands >= 0])])
-        offsets, nominal = offsets[np.isfinite(offsets)], NOMINAL_BY_RATE.get(round(SECOND / interval), nominal)
-        if len(measured) and len(offsets) and np.abs(offsets).max() > share * OFF_FREQUENCY:
-            nominal = 50 if np.median(measured) - medians(turning) < 55 else 60
-    if len(measured) and nominal and not (np.abs(offsets) > share * OFF_FREQUENCY).any():
-        # Angles that are given against a reference don't turn at any frequency.
-        nominal = 50 if np.median(measured) < 54 else 60
-        offsets = np.array([np.median(measured) - nominal])
-    if not len(offsets) or abs(offset := float(offsets[np.abs(offsets).argmax()])) <= share * OFF_FREQUENCY:
+def measured_off_frequency(frequencies: Floats, share: float) -> Instability | None:
+    """Take frames of frequency sensors, in Hz. `share` scales the limit."""
+    typical = medians(frequencies)
+    if not len(typical := typical[typical > 0]):
         return None
+    hertz = float(np.median(typical))
+    nominal = 50 if hertz < HIGHEST_OF_50 else 60
+    return _off(hertz - nominal, nominal, share)
+
+
+def off_frequency(angles: Readings, islands: Ints, share: float) -> Instability | None:
+    """Angles turn at the frequency's distance from nominal, unless they are given against a reference."""
+    intervals = np.diff(angles.times)
+    if len(intervals) < 3 or (interval := np.median(intervals)) > SLOWEST_FRAMES:
+        return None
+    turning = medians(wrap(np.diff(angles.values, axis=0))[intervals < 1.5 * interval]) / TURN * SECOND / interval
+    offsets = [float(np.nan_to_num(medians(turning[islands == island]))) for island in np.unique(islands[islands >= 0])]
+    return _off(max(offsets, key=abs, default=0.0), NOMINAL_BY_RATE.get(round(SECOND / interval)), share)
+
+
+def _off(offset: float, nominal: int | None, share: float) -> Instability | None:
     measures = {"frequency_offset_hz": offset} | ({"frequency_hz": nominal + offset} if nominal else {})
-    return Instability("frequency", measures)
+    return Instability("frequency", measures) if abs(offset) > share * OFF_FREQUENCY else None
 
 
 def out_of_step(angles: Readings, islands: Ints) -> Instability | None:
@@ -93,4 +98,4 @@ def oscillation(angles: Floats, rate: int, islands: Ints, share: float) -> Insta
     if min(first, middle, last) < least or (share == 1 and last < SUSTAINED * max(first, middle)):
         return None
     measures = {"oscillation_hz": mode, "amplitude_deg": float(np.degrees(last))}
-    return Instability("oscillation", measures, amplitudes[-1])
+    return Instability(OSCILLATION, measures, amplitudes[-1])

@@ -92,10 +92,11 @@ class Ambient:
 
 def quantiles(values: Floats, share: float) -> Floats:
     """Return a quantile along the first axis without the NaNs, many times faster than `np.nanquantile`."""
-    if not len(values):
+    if not values.size:
         return np.full(values.shape[1:], np.nan)
-    places = (share * np.isfinite(values).sum(axis=0)).astype(np.int64)
-    return np.asarray(np.take_along_axis(np.sort(values, axis=0), np.asarray(places)[None], axis=0)[0])
+    ordered = np.sort(values.reshape(len(values), -1).T, axis=1)
+    places = (share * np.isfinite(ordered).sum(axis=1)).astype(np.int64)
+    return np.asarray(ordered[np.arange(len(ordered)), places].reshape(values.shape[1:]))
 
 
 def medians(values: Floats) -> Floats:

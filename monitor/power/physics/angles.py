@@ -16,17 +16,22 @@ def wrap(angles: Floats) -> Floats:
 
 def relative(angles: Floats, islands: Ints) -> Floats:
     """Take each island's mean out of frames (..., channels) that lie within half a turn of it. NaN stays NaN."""
-    if not islands.any() and not np.isnan(angles.sum()):
-        result = wrap(angles - angles[..., :1])
-        result -= result.mean(axis=-1, keepdims=True)
-        return result
+    if not islands.any():
+        return _against_their_mean(angles)
     result = np.full(angles.shape, np.nan)
     for island in np.unique(islands[islands >= 0]):
-        own = angles[..., islands == island]
-        present = ~np.isnan(own)
-        own = wrap(own - np.take_along_axis(own, present.argmax(axis=-1)[..., None], axis=-1))
-        mean = np.where(present, own, 0).sum(axis=-1, keepdims=True) / np.maximum(present.sum(-1, keepdims=True), 1)
-        result[..., islands == island] = own - mean
+        result[..., islands == island] = _against_their_mean(angles[..., islands == island])
+    return result
+
+
+def _against_their_mean(angles: Floats) -> Floats:
+    result = wrap(angles - np.fmax.reduce(angles, axis=-1, keepdims=True))
+    missing = np.isnan(result)
+    result[missing] = 0
+    result -= result.sum(axis=-1, keepdims=True) / np.maximum(
+        missing.shape[-1] - missing.sum(axis=-1, keepdims=True), 1
+    )
+    result[missing] = np.nan
     return result
 
 

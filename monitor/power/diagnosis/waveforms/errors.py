@@ -28,6 +28,7 @@ LOAD_WANDER = 0.003  # of each load, in a second
 WANDER_TERMS = 8
 FAULT_GAIN, OWN_WANDER = 0.01, 0.012
 WANDER_RATES = (0.0, 0.35, 0.7, 1.05, 1.4)
+UNDER_WAY = {Rotor.ANGLE: 1.0, Rotor.SPEED: 5.0, Rotor.FLUX_Q: 0.3, Rotor.FLUX_D: 0.3}  # for each rad of earlier swings
 ROUNDING = 1e-9
 
 
@@ -185,11 +186,8 @@ class WaveformErrors:
         before = before - before.mean(axis=1, keepdims=True)
         swinging = float(np.sqrt(before.var(axis=0).mean())) if len(before) > 1 else 0.0
         kick = (cells == cells[0])[None] * (SWING * swinging / projection.step)
-        kicked = [
-            dynamics.respond(dynamics.state_inputs(state), size * kick)
-            for state, size in ((Rotor.ANGLE, 1), (Rotor.SPEED, 5))
-        ]
-        motion = np.concatenate(kicked).reshape(2 * count, -1)
+        kicked = [dynamics.respond(dynamics.state_inputs(state), size * kick) for state, size in UNDER_WAY.items()]
+        motion = np.concatenate(kicked).reshape(len(UNDER_WAY) * count, -1)
         loads, since = LOAD_WANDER * np.abs(dynamics.grid.load[dynamics.region]), cells - cells[0]
         inputs = dynamics.port_inputs(np.flatnonzero(loads))
         phases = np.exp(1j * np.angle((dynamics.grid.load[dynamics.region] / dynamics.voltage).conj()))

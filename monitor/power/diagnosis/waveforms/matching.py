@@ -41,6 +41,8 @@ class Fit:
     means: Floats
     spreads: Floats
     values: Floats
+    misfit: float = 0.0
+    """The mean square of the white residual, which is about 1 or less if the sequence is right."""
 
     @property
     def elements(self) -> tuple[int, ...]:
@@ -171,10 +173,15 @@ class Matcher:
         residual = self._observed - mean + (fit.values - fit.means) @ columns
         columns = columns @ white.T
         gram, white_residual = columns @ columns.T, white @ residual
-        values, density = _linear(
+        values, density, left = _linear(
             gram[None], (columns @ white_residual)[None], white_residual @ white_residual, fit.spreads[None], len(white)
         )
-        return replace(fit, log_odds=fit.log_prior + log_scale + float(density[0]), values=fit.means + values[0])
+        return replace(
+            fit,
+            log_odds=fit.log_prior + log_scale + float(density[0]),
+            values=fit.means + values[0],
+            misfit=float(left[0]) / len(white),
+        )
 
 
 def _terms(each: Sequences) -> list[Term]:
@@ -200,7 +207,7 @@ def _fitted(each: Sequences, columns: Floats, residual: Floats, extra: int) -> l
     for last in (False, False, True)[0 if each.sized else 2 :]:
         pulled = (gram @ means[..., None])[..., 0]
         energy = np.vecdot(residual, residual) - np.vecdot(means, 2 * seen - pulled)
-        values, densities = _linear(gram, seen - pulled, energy, spreads, residual.shape[1])
+        values, densities, _ = _linear(gram, seen - pulled, energy, spreads, residual.shape[1])
         values += means
         if not last:
             for group, start, stop in zip(each.sized, starts, starts[1:], strict=False):
@@ -224,12 +231,12 @@ def _fitted(each: Sequences, columns: Floats, residual: Floats, extra: int) -> l
     ]
 
 
-def _linear(gram: Floats, seen: Floats, energy: Floats, spreads: Floats, count: int) -> tuple[Floats, Floats]:
-    """Integrate out Gaussian amplitudes. Returns their posterior means, and the log density of the white residual."""
+def _linear(gram: Floats, seen: Floats, energy: Floats, spreads: Floats, count: int) -> tuple[Floats, Floats, Floats]:
+    """Integrate out Gaussian amplitudes. Returns their means, and the log density and energy of what is left."""
     inner = gram * spreads[:, :, None] * spreads[:, None, :] + np.eye(gram.shape[-1])
     solved = np.linalg.solve(inner, (seen * spreads)[..., None])[..., 0]
     left = np.maximum(energy - np.vecdot(solved, seen * spreads), 0)
-    return solved * spreads, _student(left, count) - np.linalg.slogdet(inner)[1] / 2
+    return solved * spreads, _student(left, count) - np.linalg.slogdet(inner)[1] / 2, left
 
 
 def _density(residual: Floats, covariance: Floats) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.signatures import posterior
@@ -29,11 +29,15 @@ MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes wi
 EPICENTRES = 3
 SMALL_FLOW = 0.3  # of the median branch's
 DEAD_LINE = 4.0  # log odds for a line with no current at all, against one in series that would leave it charged
+LONGEST_ONE_POLE = 1.8  # s, after which protection has closed the pole again, or opened the others
+POOR_FIT, STEEPNESS = 2.5, 8.0  # the misfit at which an unknown event is as likely, and the power of it in the odds
+CLEAR_LEAD = 40.0  # log odds
 SETTLED = 0.9
 # The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by this.
 TEMPERATURE, AFTER_FAULT = 1.5, 3.0
 # Those errors pile up as the rotors swing. So a later review asks mainly whether a line is back, and not which it is.
 LATER_TEMPERATURE, LATER_SWAY = 6.0, 1.5  # the most log odds that it may move between two lines
+NOTHING_OPENED = 0.2  # the chance that a fault has passed with no line opened, whatever the first second showed
 LEAST_CARRIED, LINES_CARRIED = 0.003, 4
 
 Place: TypeAlias = tuple[bool, tuple[int, ...]]
@@ -63,8 +67,8 @@ class Review:
     transients: list[Transient]
     faulted: bool
     """Whether the leading explanation begins with a short circuit."""
-    one_pole: bool
-    """Whether it leaves one pole open."""
+    one_pole: float
+    """The probability that a line is left with one pole open, which is hard to tell from a fault that has passed."""
     settled: bool
     """Whether only another transient could change the verdict."""
     explains: tuple[bool, ...]
@@ -124,10 +128,13 @@ class Reviewer:
         densities = np.array([fit.log_odds - fit.log_prior for fit in fits] + [density for *_, density in rivals])
         densities -= densities[: len(fits)].max()
         log_priors[: len(fits)] += [self._by_its_current(fit) * whole for fit in fits]
+        if stop - transients[0].start > LONGEST_ONE_POLE:
+            log_priors[: len(fits)] += [RULED_OUT * fit.sequences.ends_on_one_pole for fit in fits]
         if named:
             odds = _later_odds(explanations, log_priors, densities, carried)
         else:
             odds = _odds(explanations, log_priors, densities, AFTER_FAULT if fits[0].sequences.faulted else TEMPERATURE)
+            odds[-1] = np.logaddexp(odds[-1], logsumexp(odds[: len(fits)]) + _log_odds_of_none(fits))
         chances = posterior(odds).tolist()
         verdict = Verdict.merged(replace(e, probability=p) for e, p in zip(explanations, chances, strict=True))
         leader = verdict.explanations[0]
@@ -135,17 +142,23 @@ class Reviewer:
         faulted, states = (alike[0].sequences.faulted, alike[0].sequences.states) if alike else (False, ())
         # After a fault, a reclosing may be too faint to show as a transient, unless the line's current is measured.
         shown = not faulted or (bool(states) and self._states[leader.elements[0]] < 0)
-        one_pole = states[-1:] == (State.ONE_POLE,)
+        one_pole = sum(chance for chance, fit in zip(chances, fits, strict=False) if fit.sequences.ends_on_one_pole)
         explains = alike[0].sequences.explains if alike else (False,) * len(transients)
         return Review(
-            verdict, self._grid, transients, faulted, one_pole, shown and leader.probability >= SETTLED, explains
+            verdict,
+            self._grid,
+            transients,
+            faulted,
+            one_pole,
+            shown and not one_pole > 0.5 and leader.probability >= SETTLED,
+            explains,
         )
 
     def _matcher(self, transients: list[Transient], stop: float, priors: Priors, few: bool) -> Matcher:
         projection = Projection(self._waveforms, transients[0].start - LEAD, stop, transients)
         dynamics = Dynamics(self._grid, self._region, self._signals, projection.step, projection.of_cells)
         candidates = sequences(dynamics, projection.timeline, priors, self._flow_spreads)
-        candidates = [each for each in candidates if each.states or not few]
+        candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not few]
         return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
 
     def _by_its_current(self, fit: Fit) -> float:
@@ -167,6 +180,12 @@ class Reviewer:
         return Explanation(cause, fit.elements, 0.0, float(power.real), float(power.imag))
 
 
+def _log_odds_of_none(fits: list[Fit]) -> float:
+    """If the best sequence fits poorly and others do about as well, as after a deep fault, none of them is believed."""
+    places = {fit.elements for fit in fits if fit.log_odds > fits[0].log_odds - CLEAR_LEAD}
+    return float(STEEPNESS * np.log(fits[0].misfit / POOR_FIT + 1e-9)) if len(places) > 2 else -np.inf
+
+
 def _odds(explanations: list[Explanation], log_priors: Floats, densities: Floats, temperature: float) -> Floats:
     """`densities` are against the best fit's. How well noise alone fits does not depend on the machines."""
     return log_priors + densities / np.where([each.cause == Cause.NOTHING for each in explanations], 1, temperature)
@@ -176,11 +195,18 @@ def _later_odds(
     explanations: list[Explanation], log_priors: Floats, densities: Floats, carried: dict[Place, float]
 ) -> Floats:
     """Keep each line near its `carried` probability, and share that among the sequences that it could have had."""
-    odds = log_priors + densities / LATER_TEMPERATURE + np.log(LEAST_CARRIED)
-    for place in {_place(each) for each in explanations if each.cause in LINE_CAUSES}:
-        own = np.array([_place(each) == place for each in explanations])
-        sway = max(densities[own].max() / LATER_TEMPERATURE, -LATER_SWAY)
+    odds, causes = log_priors + densities / LATER_TEMPERATURE + np.log(LEAST_CARRIED), [e.cause for e in explanations]
+    possible = log_priors > RULED_OUT / 2
+    lines, faults = np.isin(causes, LINE_CAUSES) & possible, np.isin(causes, Cause.FAULT)
+    if not lines.any():
+        return np.asarray(odds)
+    best = densities[lines].max()
+    for place in {_place(each) for each, is_line in zip(explanations, lines, strict=True) if is_line}:
+        own = np.array([_place(each) == place for each in explanations]) & lines
+        sway = best / LATER_TEMPERATURE + max((densities[own].max() - best) / LATER_TEMPERATURE, -LATER_SWAY)
         odds[own] = np.log(carried[place] + 1e-9) + sway + log_softmax(log_priors[own] + densities[own] / AFTER_FAULT)
+    if faults.any():
+        odds[faults] = np.log(NOTHING_OPENED / faults.sum()) + densities[faults] / LATER_TEMPERATURE
     return np.asarray(odds)
 
 

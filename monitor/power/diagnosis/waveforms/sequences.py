@@ -126,6 +126,10 @@ class Sequences:
     largest: Floats | None = None
     """The size that a step of load or generation seldom passes."""
 
+    @property
+    def ends_on_one_pole(self) -> bool:
+        return self.states[-1:] == (State.ONE_POLE,)
+
 
 class Timeline:
     """The waveforms of an episode's transients, over cells of time."""
