@@ -19,7 +19,8 @@ from benchmarks.common import cpu_seconds
 from monitor.core.clock import MINUTE, SECOND
 from monitor.core.readings import Readings
 from monitor.model.fitting import survey
-from simulators.scenario import Fault, FaultKind, Scenario
+from monitor.power.physics.channels import UNITS, terminal_names
+from simulators.scenario import Fault, FaultKind, Filters, Scenario
 from simulators.simulation import Simulation, readings_frame
 
 RATE = 60
@@ -31,9 +32,10 @@ def simulated(model, minutes, start=2 * MINUTE, **options):
     return Readings.join(Simulation(model, scenario).readings())
 
 
-def fitted(case, share=1.0):
+def fitted(case, share=1.0, all_signals=False):
     path = CASES / f"{case}.json"
-    sensors = sensor_table(random_buses(survey(path, None).network, share, seed=0))
+    grid = survey(path, None).network
+    sensors = sensor_table(random_buses(grid, share, seed=0), grid if all_signals else None)
     bare = survey(path, sensors)
     return monitor.fit(path, sensors=sensors, history=readings_frame(simulated(bare, 1, start=0), bare.site))
 
@@ -43,8 +45,14 @@ def random_buses(grid, share, seed):
     return [grid.buses[bus] for bus in np.sort(np.random.default_rng(seed).permutation(count)[: round(share * count)])]
 
 
-def sensor_table(buses):
-    return pd.DataFrame({"sensor": [f"A_{bus}" for bus in buses], "kind": "angle", "element": buses, "unit": "deg"})
+def sensor_table(buses, grid=None):
+    """Angles alone, or with the grid all that the PMUs send."""
+    rows = [(f"A_{bus}", "angle", bus, "deg") for bus in buses]
+    if grid:
+        ends = [end for end in terminal_names(grid) if end.split("-")[0] in buses]
+        places = {kind: ends if "current" in kind else buses for kind in UNITS if kind != "angle"}
+        rows += [(f"{kind}_{at}", str(kind), at, UNITS[kind]) for kind, own in places.items() for at in own]
+    return pd.DataFrame(rows, columns=["sensor", "kind", "element", "unit"])
 
 
 def bare_loop(angles, block):
@@ -84,12 +92,17 @@ def against_bare_loop():
 
 
 def large_grid():
-    seconds, model = cpu_seconds(lambda: fitted("case2869pegase", 0.25))
+    seconds, model = cpu_seconds(lambda: fitted("case2869pegase", 0.25, all_signals=True))
     print(f"PEGASE 2869, {len(model.site.sensors)} channels; reading, simulating and fitting took {seconds:.1f} s")
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
-        for name, faults in (("quiet", ()), ("one trip", (Fault(FaultKind.TRIP, 150 * SECOND),))):
-            readings_frame(simulated(model, 2, faults=faults), model.site).to_parquet(Path(folder, "live.parquet"))
+        for name, faults in (
+            ("quiet", ()),
+            *((kind, (Fault(kind, 150 * SECOND),)) for kind in (FaultKind.TRIP, FaultKind.LINE_FAULT)),
+        ):
+            readings_frame(simulated(model, 2, faults=faults, filters=Filters.MIXED), model.site).to_parquet(
+                Path(folder, "live.parquet")
+            )
             print(f"  2 minutes, {name}: ", end="", flush=True)
             subprocess.run([sys.executable, "-m", "benchmarks.power_speed", folder], check=True)
 

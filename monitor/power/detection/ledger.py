@@ -127,7 +127,9 @@ class EventEmitter:
             self.book.update(self.time, subject, replace(finding, evidence=earlier.evidence | finding.evidence))
             self.ledger.outages[branch], self.ledger.closed[branch] = subject, False
         for branch in added:
-            self.ledger.outages[branch] = self.book.open(self.time, self._outage(verdict, branch, chosen))
+            finding = self._outage(verdict, branch, chosen)
+            finding = replace(finding, evidence={"test": "covariance"} | finding.evidence)
+            self.ledger.outages[branch] = self.book.open(self.time, finding)
             self.ledger.closed[branch] = False
 
     def disturbance(self, verdict: Verdict, cause: Cause | None = None) -> None:
