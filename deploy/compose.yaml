@@ -96,7 +96,9 @@ services:
 
   console:
     <<: *mainsight
-    command: console /models/town /models/grid --host 0.0.0.0 --port 8080 --local-only
+    command: >-
+      console /models/town /models/grid --host 0.0.0.0 --port 8080 --local-only
+      --commands-from=http://localhost:8080 --commands-from=http://127.0.0.1:8080
     ports: ["127.0.0.1:8080:8080"]
     healthcheck:
       <<: *healthcheck

@@ -40,7 +40,7 @@ from monitor.core.events import Event, Kind
 from monitor.core.health import Patience, SensorHealth
 from monitor.core.journal import Journal
 from monitor.core.packing import pack, unpack
-from monitor.core.readings import Readings
+from monitor.core.readings import Readings, column_moves
 from monitor.core.sensors import Site
 from monitor.core.unit_screen import UnitFaults, UnitScreen
 
@@ -329,12 +329,11 @@ class Detector(ABC, Generic[Memory]):
         """Keep all of a snapshot but the domain's memory. `sensors` are those that it was taken with."""
         self.journal = journal = stored.journal
         self.book.source = self.site.source
-        columns = {name: column for column, name in enumerate(self._names)}
-        moves = {old: columns[name] for old, name in enumerate(sensors) if name in columns}
+        moves = column_moves(sensors, self._names)
         screened = {fault.subject for fault in stored.units.faults.values()}
         if stored.health:
             screened |= stored.health.open_subjects()
-            self._health = stored.health.remapped(moves, len(columns), self.backfill_span)
+            self._health = stored.health.remapped(moves, len(self._names), self.backfill_span)
         self._unit_faults = UnitFaults(faults={moves[c]: f for c, f in stored.units.faults.items() if c in moves})
         with _one_thread(self.site.domain):
             kept = {*self._adopt([a for a in self.book.listed() if a.subject not in screened]), *self._screened()}

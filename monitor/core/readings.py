@@ -1,6 +1,6 @@
 """Frames of sensor values in time order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,3 +45,9 @@ class Readings:
             values[np.isin(values, NO_VALUE_CODES) | (np.abs(values) > LARGEST_VALUE)] = np.nan
         values *= factors
         return Readings(self.times, values)
+
+
+def column_moves(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:
+    """Map the column of each sensor that two models share, from the old one's to the new one's."""
+    columns = {name: column for column, name in enumerate(new)}
+    return {column: columns[name] for column, name in enumerate(old) if name in columns}

@@ -21,9 +21,8 @@ from monitor.core.files.readings_table import ReadingsSource, ReadingsTable, eac
 from monitor.core.files.recordings import recording_among
 from monitor.core.files.tables import TableSource
 from monitor.core.progress import progress
-from monitor.core.readings import Readings
+from monitor.core.readings import Readings, column_moves
 from monitor.model.replay_state import ReplayState
-from monitor.stream.pipeline.backfill import Backfill
 from monitor.stream.tools.command_table import read_commands
 from monitor.stream.wire.commands import encode_command, read_command
 from monitor.stream.wire.rejections import Reason
@@ -134,8 +133,7 @@ class Replay:
                 self._detector.restore(state.detector)
             return []
         events = self._detector.succeed(state.detector, state.sensors)
-        if state.sensors != model.site.names():
-            state.backfill = Backfill(known_from=(self._detector.journal.time or 0) + 1)
+        state.backfill = state.backfill.remapped(column_moves(state.sensors, model.site.names()))
         state.fingerprint, state.sensors = model.fingerprint, model.site.names()
         return events
 

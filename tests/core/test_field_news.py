@@ -89,13 +89,29 @@ def test_a_report_is_scored_against_what_was_claimed(detector, report, scored):
 
 @pytest.mark.parametrize(
     "command",
-    [Found("p1", "p9"), NothingFound("p7"), Swapped("z"), Setting("v1", 3), PlannedWork(DAY, 2 * DAY, "", ("p9",))],
+    [
+        PlannedWork(0, HOUR),
+        Resume(),
+        Found("p1", "p9"),
+        NothingFound("p7"),
+        Swapped("z"),
+        Setting("v1", 3),
+        PlannedWork(DAY, 2 * DAY, "", ("p9",)),
+    ],
 )
 def test_a_refused_command_changes_nothing(detector, command):
     before = detector.snapshot()
     with pytest.raises(InputError):
         detector.obey(command)
     assert detector.snapshot() == before
+
+
+@pytest.mark.parametrize(
+    "command", [lambda n: NothingFound("p1"), lambda n: PlannedWork(2 * DAY + n * HOUR, 30 * DAY + n * HOUR)]
+)
+def test_what_a_detector_keeps_of_commands_is_bounded(detector, command):
+    with pytest.raises(InputError, match="already"):
+        list(map(detector.obey, map(command, range(1001))))
 
 
 def test_a_swap_clears_the_sensors_fault(detector):

@@ -142,6 +142,18 @@ def test_the_fields_troubles_give_the_same_events_across_restarts():
     assert events == Pipeline(TOWN).take(messages).events
 
 
+def test_a_refit_with_one_more_logger_loses_no_upload_and_keeps_a_clock_fault():
+    delivery = daily(3)
+    delivery.shift_clock(START + 2 * DAY, 9 * DAY, [6], 30 * DAY)
+    messages, old, new = delivery.messages(TOWN.site, "upload"), Pipeline(TOWN), Pipeline(town(sensors=9))
+    events = old.take(messages[: len(messages) // 2]).events
+    assert new.restore(old.snapshot()) == []
+    outcome = new.take(messages[len(messages) // 2 :])
+    assert (outcome.rejections, set(faults(outcome.events)) - {(8, "silent")}) == ([], set())
+    delivery.faults.add((8, "silent"))
+    check_against_tidy_replay(TOWN, delivery, events + outcome.events, START + 7 * DAY)
+
+
 def test_an_upload_that_is_sent_twice_counts_once_and_one_that_is_too_old_is_late():
     pipeline, messages = Pipeline(TOWN), daily(3, days=20).messages(TOWN.site, "upload")
     pipeline.take(messages)

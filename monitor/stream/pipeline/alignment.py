@@ -22,6 +22,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros, to_rfc3339
+from monitor.core.readings import column_moves
 from monitor.stream.pipeline.clocks import Clocks, Excursion, Held, Probation, Stamp
 from monitor.stream.pipeline.framing import MOST_WAITING_VALUES, Framer, Framing, OpenFrame
 from monitor.stream.pipeline.output import Aligned, ClockFaults, Leap, Output, Rewind, Unused
@@ -52,14 +53,19 @@ class Alignment:
         return cls(framing)
 
     def remapped(self, old: list[str], new: list[str]) -> "Alignment":
-        """Carry the values of open frames over to a model with other sensors."""
-        columns, framing = {name: column for column, name in enumerate(new)}, self.framing
-        moves = {column: columns[name] for column, name in enumerate(old) if name in columns}
+        """Carry open frames, late values and clock errors over to a model with other sensors."""
+        moves, framing, clocks = column_moves(old, new), self.framing, self.clocks
         frames = {
             time: OpenFrame({moves[c]: value for c, value in frame.values.items() if c in moves}, frame.offset)
             for time, frame in framing.frames.items()
         }
-        return self.going_on(len(new), framing.closed, framing.watermark.step, frames)
+        moved = self.going_on(len(new), framing.closed, framing.watermark.step, frames)
+        moved.framing.watermark.front, moved.framing.watermark.lead = framing.watermark.front, framing.watermark.lead
+        moved.framing.backfill = framing.backfill.remapped(moves)
+        errors = {moves[column]: error for column, error in clocks.errors.items() if column in moves}
+        moved.clocks = Clocks({}, errors, {moves[column] for column in clocks.corrected & moves.keys()}, clocks.ahead)
+        moved.framing.faulty = errors.keys() - moved.clocks.corrected
+        return moved
 
 
 class Aligner:
@@ -108,6 +114,8 @@ class Aligner:
         clocks, watermark, sent, sender = self._clocks, self._watermark, frames, frames.columns[0]
         if sender in clocks.corrected:
             frames = self._corrected(frames, received)
+        elif clocks.corrected:  # they share a stamp with a sensor whose clock is right
+            clocks.corrected.difference_update(frames.columns)
         times, front, leap = frames.times, watermark.front, self._tests.longest_advance
         leaps = times[0] > front + leap and watermark.step
         if times[-1] - times[0] > leap and watermark.step and (gap := _first_gap(times, front, leap)):
@@ -184,7 +192,7 @@ class Aligner:
         waiting = backfill.count
         self._framer.add(frames, offset, received)
         waited_out = min(DAY, max(SHORTEST_WAIT_OUT, STEPS_WAITED_OUT * watermark.step))
-        if backfill.count != waiting:
+        if backfill.count != waiting or last >= watermark.front - self.wait:
             self._trust(frames.columns)
         elif last < watermark.front - waited_out:
             self._follow(frames, offset, received, hold=False)
@@ -202,7 +210,7 @@ class Aligner:
             run = excursions[sender] = Excursion(list(frames.columns), front, times[0], point, point)
         if times[-1] > run.last or not run.frames:
             run.end, run.frames = Stamp(times[-1], received), run.frames + len(times)
-        run.note(times, received)
+        run.note(frames, received)
         if hold:
             run.held.append(held := Held.of(frames, offset, received))
             self._held_values += _size(held)
@@ -261,8 +269,10 @@ class Aligner:
         self._judge_again(runs)
 
     def _corrected(self, frames: Frames, received: Micros) -> Frames:
-        error, due = self._clocks.errors[frames.columns[0]], received + self._watermark.lead
-        if abs(frames.times[-1] - due) <= abs(frames.times[-1] - error - due):  # the clock has been set right
+        """Undo the sender's error, unless its stamps as they are fit the network better, or fit the broker."""
+        error, lead, usual = self._clocks.errors[frames.columns[0]], frames.times[-1] - received, self._watermark.lead
+        fits_broker = abs(lead) <= self._watermark.usual_wait < abs(lead - error)
+        if fits_broker or abs(lead - usual) <= abs(lead - error - usual):
             self._clocks.corrected.difference_update(frames.columns)
             return frames
         return Frames([time - error for time in frames.times], frames.values, frames.columns)

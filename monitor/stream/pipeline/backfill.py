@@ -1,6 +1,6 @@
 """Values that came after their frames had closed, for a detector that can still use them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,7 +41,7 @@ class Backfill:
                 bits |= 1 << column
                 self.waiting.setdefault(time, {})[column] = value
                 self.count += 1
-        self.filled[time] = bits.to_bytes(bits.bit_length() // 8 + 1, "little")
+        self.filled[time] = _as_bytes(bits)
         self._bound()
         return repeats
 
@@ -52,6 +52,19 @@ class Backfill:
             row[list(self.waiting[time])] = list(self.waiting[time].values())
         self.waiting, self.count = {}, 0
         return Readings(np.array(times, np.int64), values)
+
+    def remapped(self, moves: Mapping[int, int]) -> "Backfill":
+        """Carry on under a model with other sensors. `moves` gives the new column of each sensor that stays."""
+        moved = {}
+        for bits in set(self.filled.values()):
+            old_bits = int.from_bytes(bits, "little")
+            moved[bits] = _as_bytes(sum(1 << new for old, new in moves.items() if old_bits >> old & 1))
+        waiting = {
+            time: {moves[column]: value for column, value in values.items() if column in moves}
+            for time, values in self.waiting.items()
+        }
+        filled = {time: moved[bits] for time, bits in self.filled.items()}
+        return Backfill(filled, self.known_from, waiting, sum(map(len, waiting.values())))
 
     def rewind(self, time: Micros) -> None:
         self.filled = {earlier: bits for earlier, bits in self.filled.items() if earlier <= time}
@@ -64,3 +77,7 @@ class Backfill:
     def _forget_before(self, time: Micros) -> None:
         self.filled = {later: bits for later, bits in self.filled.items() if later >= time}
         self.known_from = time
+
+
+def _as_bytes(bits: int) -> bytes:
+    return bits.to_bytes(bits.bit_length() // 8 + 1, "little")

@@ -1,6 +1,5 @@
 """What is known of the sensors' clocks: stamps that are out of line, and errors that have been learned."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,7 +49,8 @@ class Excursion:
     leads: list[Micros] = field(default_factory=list)
     """The least and the most that a message's last stamp was ahead of the broker's clock."""
 
-    def note(self, times: Sequence[Micros], received: Micros) -> None:
+    def note(self, frames: Frames, received: Micros) -> None:
+        times, self.columns = frames.times, sorted({*self.columns, *frames.columns})
         leads = [*self.leads, times[-1] - received]
         self.earliest, self.leads = min(self.earliest or times[0], times[0]), [min(leads), max(leads)]
 

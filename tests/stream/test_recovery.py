@@ -1,0 +1,68 @@
+"""Whatever the clocks have done, a network is watched again soon after they are right."""
+
+import numpy as np
+import pytest
+
+from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
+from monitor.core.readings import Readings
+from monitor.stream.kafka.reader import open_anomalies
+from monitor.stream.pipeline import alignment, backfill
+from monitor.stream.pipeline.pipeline import Pipeline
+from monitor.stream.wire import encode_frames
+from tests.stream.field import STEP, Delivery, pressures, spikes, town
+from tests.stream.toy import START, Toy
+from tests.stream.traffic import RECEIVED_MS, numbered, reading
+
+ERRORS = (3 * SECOND, 5 * MINUTE, 11 * MINUTE, HOUR, 2 * DAY, 9000 * DAY, -MINUTE, -HOUR, -2 * DAY, -7168 * DAY)
+TROUBLED, SOUND = 150, 300
+
+
+def after_chaos(seed, bulk=False):
+    """Return the network's state once overlapping clock faults and gaps have been followed by sound readings."""
+    random = np.random.default_rng(seed)
+    model, step = [(town(sensors=5), STEP), (Toy(sensors=5, limit=99), SECOND // 10)][seed % 2]
+    delivery = Delivery.live(pressures(model, TROUBLED + SOUND, seed, step), latency=20_000)
+    for _ in range(random.integers(1, 5)):
+        first = random.choice([0, random.integers(TROUBLED)])
+        frames = slice(first, min(TROUBLED, first + random.choice([1, 3, 8, 40, TROUBLED])))
+        sensors = random.permutation(5)[: random.choice([1, 2, 3, 5, 5])]
+        if random.random() < 0.2:
+            delivery.values[frames, sensors] = np.nan
+        else:
+            delivery.stamps[frames, sensors] = delivery.readings.times[frames, None] + random.choice(ERRORS)
+    pipeline, messages = Pipeline(model), delivery.messages(model.site, ["single", "frame"][seed // 2 % 2])
+    last = [message for message in messages if 1000 * message.timestamp >= delivery.readings.times[-20]]
+    for message in messages * bulk:
+        message.timestamp = RECEIVED_MS + message.offset
+    events = pipeline.take(messages[: -len(last)]).events
+    outcome = pipeline.take(last)
+    lateness = delivery.readings.times[-1] - (pipeline.status().time or 0)
+    return lateness, outcome.rejections, open_anomalies(events + outcome.events)
+
+
+@pytest.mark.parametrize("seed", [*range(30), 34, 157, 399, 879])
+def test_a_network_recovers_from_any_mix_of_wrong_clocks(seed):
+    assert after_chaos(seed) == (0, [], [])
+
+
+def test_a_wrong_stamp_inside_a_message_costs_only_its_frame():
+    readings = pressures(model := town(), 300)
+    wrong = Readings(np.append(readings.times[100:149], START + 900 * DAY), readings.values[100:150])
+    parts = readings[:100], wrong, readings[150:]
+    outcome = Pipeline(model).take(numbered([m for part in parts for m in encode_frames(model.site.names(), part, 50)]))
+    assert (outcome.frames, [(each.reason, each.readings) for each in outcome.rejections]) == (299, [("future", 8)])
+    assert spikes(outcome.events) == spikes(model.detector().update(readings[np.arange(300) != 149]))
+
+
+def test_stamps_that_are_held_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(alignment, "MOST_WAITING_VALUES", 100)
+    flood = [reading(1000 * RECEIVED_MS + 900 * DAY, s0=1.0)] * 200
+    assert len(Pipeline(Toy()).take(numbered(flood)).rejections) > 180
+
+
+def test_the_frames_that_late_values_may_fill_are_bounded(monkeypatch):
+    monkeypatch.setattr(backfill, "MOST_FRAMES_REMEMBERED", 50)
+    delivery = Delivery.live(pressures(model := town(), 200))
+    delivery.arrivals[[10, 190], 0] = delivery.arrivals.max() + 1000
+    outcome = Pipeline(model).take(delivery.messages(model.site))
+    assert [rejection.reason for rejection in outcome.rejections] == ["late"]
