@@ -6,14 +6,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, InputWarning
+from monitor.core.table_format import TableFormat
 
 if TYPE_CHECKING:
     from monitor.core.events import Event
     from monitor.model.fitting import fit, place
     from monitor.model.model import Model, load
 
-__all__ = ["Event", "InputError", "Model", "fit", "load", "place"]
+__all__ = ["Event", "InputError", "InputWarning", "Model", "TableFormat", "fit", "load", "place"]
 
 _HOMES = {
     "Event": "core.events",

@@ -2,6 +2,9 @@
 
 import os
 import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated
 
@@ -9,7 +12,7 @@ import typer
 
 from monitor.cli import bridge, control, demo, modelling, replaying, simulating, streaming, watching
 from monitor.cli.output import printable
-from monitor.core.errors import InputError
+from monitor.core.errors import InputError, InputWarning
 
 BAD_INPUT = 2
 FAILED = 1
@@ -59,9 +62,17 @@ for command in (
 app.add_typer(bridge.bridge)
 
 
+def _show_warning(usual: Callable[..., None], message: Warning | str, *details: object, **more: object) -> None:
+    if isinstance(message, InputWarning):
+        print(printable(f"warning: {message}"), file=sys.stderr)
+    else:
+        usual(message, *details, **more)
+
+
 def main() -> None:
     # Detectors use one thread, so starting a pool for each core would only cost time.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    warnings.showwarning = partial(_show_warning, warnings.showwarning)
     try:
         app()
     except (InputError, OSError) as error:

@@ -1,6 +1,5 @@
 """The options of every command that talks to a broker."""
 
-import functools
 import inspect
 import os
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
+from monitor.cli.arguments import with_options
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection, Mechanism
 
@@ -22,21 +22,15 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
 
     If `connection` has a default, `--broker` may be left out.
     """
-    own = dict(inspect.signature(command).parameters)
-    required = own.pop("connection").default is inspect.Parameter.empty
+    required = inspect.signature(command).parameters["connection"].default is inspect.Parameter.empty
     added = dict(inspect.signature(_connect).parameters)
     if not required:
         added["broker"] = added["broker"].replace(default=None)
 
-    @functools.wraps(command)
-    def run(**options: Any) -> None:
-        settings = {name: options.pop(name) for name in added}
-        command(**options, connection=_connect(**settings) if required or settings["broker"] else None)
+    def connect(**settings: Any) -> Connection | None:
+        return _connect(**settings) if required or settings["broker"] else None
 
-    parameters = [_from_environment(parameter) for parameter in (own | added).values()]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return with_options(command, "connection", connect, added.values(), _from_environment)
 
 
 def _connect(
@@ -73,4 +67,4 @@ def _from_environment(parameter: inspect.Parameter) -> inspect.Parameter:
         option = copy(details[0])
         option.envvar = f"MAINSIGHT_{parameter.name.upper().strip('_')}"
         parameter = parameter.replace(annotation=Annotated[kind, option])
-    return parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+    return parameter

@@ -9,12 +9,16 @@ import typer
 import monitor
 from monitor.cli.options import check_writable
 from monitor.cli.output import print_report, printable
+from monitor.cli.table_format import formatted
 from monitor.core.errors import InputError
+from monitor.core.table_format import TableFormat
 
 _NETWORK_HELP = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip."
 
 
+@formatted
 def fit(
+    table_format: TableFormat,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
     files: Annotated[
         list[Path] | None,
@@ -63,6 +67,7 @@ def fit(
         name=name,
         timezone=timezone,
         method=method,
+        table_format=table_format,
         out=out,
     )
     if as_json:

@@ -13,11 +13,13 @@ from monitor.core.errors import InputError
 
 
 def parse_seconds(text: str) -> float:
-    """Read `90`, `90s`, `15min`, `1h30m` or `2d`. A bare number is seconds."""
+    """Read `90s`, `15min`, `1h30m` or `2d`."""
     import pandas as pd
 
+    if re.fullmatch(r"[\d.]+", text) and text.strip("0."):
+        raise InputError(f"the duration {text} has no unit; write {text}s, {text}min or {text}h")
     try:
-        spelled = f"{text}s" if re.fullmatch(r"[\d.]+", text) else re.sub(r"d\b|d(?=\d)", "D", text.lower())
+        spelled = re.sub(r"d\b|d(?=\d)", "D", text.lower())
         # pandas would read 1,5h as 15 hours, and the time of day 14:00:00 as 14 hours.
         seconds = -1.0 if re.search(r"[,:]|\d \d", text) else pd.Timedelta(spelled).value / 1e9
     except (ValueError, OverflowError):

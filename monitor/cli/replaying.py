@@ -13,7 +13,9 @@ from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
 from monitor.cli.options import check_writable, parse_duration, parse_time
 from monitor.cli.output import print_events, printable
+from monitor.cli.table_format import formatted
 from monitor.core.errors import InputError
+from monitor.core.table_format import TableFormat
 from monitor.stream.connection import Connection
 
 if TYPE_CHECKING:
@@ -23,7 +25,9 @@ if TYPE_CHECKING:
 
 
 @connected
+@formatted
 def replay(
+    table_format: TableFormat,
     model: ModelFolder,
     readings: Annotated[
         list[Path] | None, typer.Argument(help="CSV, Parquet or Excel files, or a recording. Not with --broker.")
@@ -72,7 +76,7 @@ def replay(
     if (commands or keep_state or districts) and not tables:
         raise InputError("--commands, --state and --districts are for tables, and not for a topic or a recording")
     check_writable(report, keep_state, districts, inputs=[truth, commands, *(readings or ())])
-    loaded, patience = monitor.load(model), parse_duration(wait) if wait else None
+    loaded, patience = monitor.load(model).with_format(table_format), parse_duration(wait) if wait else None
     rejected: Counter[Reason] = Counter()
     runs: list[replaying.Replay] = []
 

@@ -1,5 +1,6 @@
 """The commands that work on topics: `run`, `publish`, `record` and `events`."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,8 @@ from monitor.cli.arguments import Host, ModelFolder, ModelFolders
 from monitor.cli.connection import connected
 from monitor.cli.options import parse_duration, parse_seconds, parse_time, stop_on_signal
 from monitor.cli.output import print_events, printable
+from monitor.cli.table_format import formatted
+from monitor.core.table_format import TableFormat
 from monitor.stream.connection import Connection
 
 Follow = Annotated[bool, typer.Option("--follow", help="Go on until Ctrl-C, instead of stopping at the end.")]
@@ -76,20 +79,24 @@ def run(
 
 
 @connected
+@formatted
 def publish(
     model: ModelFolder,
     readings: Annotated[list[Path], typer.Argument(help="CSV, Parquet or Excel files, or a recording.")],
     connection: Connection,
+    table_format: TableFormat,
     speed: Annotated[
         float | None, typer.Option(metavar="X", help="Times as fast as real time. Default: as fast as possible.")
     ] = None,
 ) -> None:
     """Send the readings of files, or the messages of a recording, to a network's topic."""
+    from monitor.model.sources import tables_of
     from monitor.model.store import read_site
     from monitor.stream.tools.publishing import publish_files
 
     site = read_site(model)
-    sent = publish_files(connection, site, readings, speed)
+    site = replace(site, table_format=table_format.over(site.table_format))
+    sent = publish_files(connection, site, tables_of(readings, site), speed)
     typer.echo(printable(f"Sent {sent} of {site.name} to {connection.readings_topic(site.domain)}"), err=True)
 
 

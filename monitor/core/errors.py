@@ -1,4 +1,4 @@
-"""The one error that means the user's input, and not the program, is at fault."""
+"""The one error and the one warning that mean the user's input, and not the program, is at fault."""
 
 from collections.abc import Iterable
 
@@ -20,3 +20,7 @@ class InputError(ValueError):
         if len(self.faults) > FAULTS_SHOWN:
             lines.append(f"  ... and {len(self.faults) - FAULTS_SHOWN} more")
         return "\n".join(lines)
+
+
+class InputWarning(UserWarning):
+    """Input that was used, but perhaps not as its owner meant."""

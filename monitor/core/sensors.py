@@ -8,6 +8,7 @@ from urllib.parse import quote
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
+from monitor.core.table_format import TableFormat
 
 
 class SensorKind(StrEnum):
@@ -60,6 +61,7 @@ class Site:
     sensors: tuple[Sensor, ...]
     usual_sizes: tuple[float, ...] = field(default=(), compare=False)
     """Of each sensor's values when the model was fitted, by which a later file in another unit is told."""
+    table_format: TableFormat = field(default_factory=TableFormat, compare=False)
 
     @property
     def source(self) -> str:

@@ -17,13 +17,15 @@ from monitor.core.errors import InputError
 from monitor.core.files.names import Names
 from monitor.core.files.readings_table import ReadingsSource, read_readings
 from monitor.core.files.sensor_table import default_sensors, read_sensors
-from monitor.core.files.sizes import sizes
 from monitor.core.files.tables import TableSource
 from monitor.core.readings import Readings
 from monitor.core.sensors import Sensor, Site
+from monitor.core.table_format import TableFormat
 from monitor.model.domains import DISTRICTS, domain_for, domain_of, domain_without_network
 from monitor.model.model import Model
 from monitor.model.networks import NetworkSource, network_file
+from monitor.model.sizes import usual_sizes
+from monitor.model.sources import tables_of
 from monitor.model.store import check_destination, name_faults
 
 
@@ -44,23 +46,23 @@ def fit(
     name: str | None = None,
     timezone: str | None = None,
     method: str | None = None,
+    table_format: TableFormat | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Fit a detector to a network and, if given, a history of its readings; save it in `out` if given.
 
-    With no network, the sensors' elements are districts. A model that `out` holds already passes on its name and time
-    zone, by which its readings and checkpoints are known.
+    With no network, the sensors' elements are districts. A model that `out` holds already passes on its name, time
+    zone and table format, by which its readings and checkpoints are known.
     """
     earlier = None if out is None else check_destination(Path(out))
     found = survey(network, sensors, name, timezone, method, districts, earlier)
-    site, domain = found.site, domain_for(found.site)
+    said = (table_format or TableFormat()).over(earlier.table_format if earlier else TableFormat())
+    site, domain = replace(found.site, table_format=said), domain_for(found.site)
     past = Readings.empty(len(site.sensors)) if history is None else _history(history, site)
     with threadpool_limits(1):
         parameters = domain.fit(found.network, site, past)
-        usual = sizes(past if len(past) else domain.expected(found.network, site), site)
-    model = Model.of(
-        replace(site, usual_sizes=tuple(float(f"{size:.3g}") for size in usual)), found.network, parameters
-    )
+        usual = usual_sizes(past if len(past) else domain.expected(found.network, site), site)
+    model = Model.of(replace(site, usual_sizes=usual), found.network, parameters)
     if out is not None:
         model.save(out)
     return model
@@ -122,7 +124,9 @@ def _districts(sensors: "TableSource | None", uses: "TableSource | None") -> tup
 
 
 def _history(source: ReadingsSource, site: Site) -> Readings:
-    history = Readings.join([Readings.empty(len(site.sensors)), *read_readings(source, site, "history")])
+    history = Readings.join(
+        [Readings.empty(len(site.sensors)), *read_readings(tables_of(source, site), site, "history")]
+    )
     history = history.scaled(site.scales())
     if np.isnan(history.values).all():
         raise InputError("the history holds no values; leave it out to fit from the network file alone")

@@ -3,7 +3,8 @@
 import hashlib
 import os
 from collections import deque
-from dataclasses import dataclass, field, fields
+from copy import copy
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from monitor.core.domain import Domain
 from monitor.core.packing import pack, unpack
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
+from monitor.core.table_format import TableFormat
 from monitor.model.domains import domain_for
 from monitor.model.results import Events
 from monitor.model.store import read_model, write_model
@@ -64,6 +66,12 @@ class Model:
 
     def detector(self) -> Detector[Any]:
         return self.domain.detector(self.network, self.site, self.parameters)
+
+    def with_format(self, table_format: TableFormat) -> "Model":
+        """Give the same model, for tables of another format than it was fitted with."""
+        model = copy(self)  # keeps the fingerprint that it was loaded with
+        vars(model)["site"] = replace(self.site, table_format=table_format.over(self.site.table_format))
+        return model
 
     def replay(
         self,

@@ -23,6 +23,7 @@ from monitor.core.files.tables import TableSource
 from monitor.core.progress import progress
 from monitor.core.readings import Readings, column_moves
 from monitor.model.replay_state import ReplayState
+from monitor.model.sources import tables_of
 from monitor.stream.tools.command_table import read_commands
 from monitor.stream.wire.commands import encode_command, read_command
 from monitor.stream.wire.rejections import Reason
@@ -85,7 +86,7 @@ class Replay:
         """What the user should know, such as a command that was refused."""
 
     def events(self, readings: ReadingsSource) -> Iterator[Event]:
-        table = ReadingsTable(each_source(readings), self._model.site)
+        table = ReadingsTable(tables_of(readings, self._model.site), self._model.site)
         if table.frames and not any(np.isfinite(block.values).any() for block in table):
             raise InputError(f"the readings have no value for any sensor of {self._model.site.name}")
         return self._run(table)

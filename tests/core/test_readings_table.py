@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from monitor import InputError
 from monitor.core.clock import HOUR, from_rfc3339, to_rfc3339
-from monitor.core.files import merging, spill, tables
+from monitor.core.files import spill, tables
+from monitor.core.files.readings import merging
 from monitor.core.files.readings_table import read_readings
 from monitor.core.readings import Readings
 from tests.core.sites import pressure_site
@@ -109,7 +110,18 @@ FORMS = {
     "the same times for each sensor": "".join(
         "{0},{1},{0},{2}\n".format(*row.split(",")) for row in CLEAN.splitlines()
     ),
+    "Java's dates": with_times(
+        *(f"{day}:00:00 UTC 2025" for day in ("Wed Mar 12 23", "Thu Mar 13 00", "Thu Mar 13 13"))
+    ),
+    "dates in words": with_times('"March 12th, 2025 at 11:00 pm"', '"March 13th, 2025"', '"March 13th, 2025 1:00 PM"'),
+    "units in the cells": CLEAN.replace("28.5", "2850 cm").replace("35", "35m"),
     "long": LONG,
+    "long with units in the cells": LONG.replace("28.5", "2850 cm").replace("0.2", "0.2 mg/l"),
+    "Grafana's series": "sep=;\n" + LONG.replace("Tag", "Series").replace(",", ";"),
+    "InfluxDB's annotations": "#group,false,false,true,false\n#datatype,string,dateTime:RFC3339,string,double\n"
+    + ",result,_time,_field,_value\n"
+    + "".join(f",,{row}\n" for row in LONG.splitlines()[1:]),
+    "a historian's data quality": LONG.replace("Value", "Value,DataQuality") + "2025-03-13 00:00,P1,0,Bad\n",
     "long with the unit in the title": LONG.replace("Value", "Value (cm)")
     .replace(",35", ",3500")
     .replace(",34", ",3400")
@@ -125,6 +137,7 @@ FORMS = {
 }
 
 
+@pytest.mark.filterwarnings("error", "ignore:.* has fault, whose values are used")
 @pytest.mark.parametrize("form", FORMS)
 def test_a_table_reads_the_same_however_it_is_saved(saved, form):
     assert_is_the_clean_table(read(saved(FORMS[form])))
@@ -140,6 +153,13 @@ def test_other_containers(saved, tmp_path):
     zipped = saved(gzip.compress(CLEAN.encode()), "readings.csv.gz")
     for source in (frame, frame.set_index("time").rename_axis(None), in_tokyo, zipped, *tmp_path.glob("*.[px]*")):
         assert_is_the_clean_table(read(source))
+
+
+def test_a_parquet_file_of_very_many_columns(tmp_path):
+    values = np.random.default_rng(0).random((5, 600))
+    frame = pd.DataFrame(values, pd.date_range("2025-01-01", periods=5, name="time")).add_prefix("P")
+    frame.to_parquet(tmp_path / "wide.parquet", row_group_size=3)
+    np.testing.assert_array_equal(read(tmp_path / "wide.parquet", pressure_site(*frame)).values, values)
 
 
 def test_the_sheets_of_a_workbook_merge_and_its_statistics_are_left_out(tmp_path):
@@ -221,7 +241,7 @@ FAULTY = {
     "'psia' is not a unit of pressure": CLEAN.replace("Süd\n", "Süd\n,m,psia\n"),
     "time elapsed": with_times(0, 1, 2),
     "decimals or thousands": 'time,P1,Süd\n2025-03-12,"1,033",34\n',
-    "(?s)row 2, P1: '28.5.1'.*row 4, Süd: '35 m'": CLEAN.replace("28.5", "28.5.1").replace("35", "35 m"),
+    "(?s)row 2, P1: '28.5.1'.*row 4, Süd: '35 ish'": CLEAN.replace("28.5", "28.5.1").replace("35", "35 ish"),
     "row 2 has more cells": CLEAN.replace("28.5", "28,5"),
     "(?s)no 'P1' .the closest is 'P11'.*no 'Süd'": CLEAN.replace("P1,Süd", "P11,Nord"),
     "(?s)different values.*Süd at 2025-03-13T13:00:00Z": CLEAN + "2025-03-13T13:00:00Z,-0.125,36\n",

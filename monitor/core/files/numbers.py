@@ -8,12 +8,14 @@ import pandas as pd
 
 from monitor.core.arrays import Floats, Mask
 from monitor.core.errors import InputError
+from monitor.core.units import is_unit
 
 _TIDY = str.maketrans("−–", "--", " \t\u00a0\u202f\u2009'’")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
 _GROUPED = {mark: rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+" for mark in ".,"}
 # A spreadsheet's #N/A, a C library's 1.#QNAN, and a historian's numbered state such as "[-11059] No Good Data".
 _NO_NUMBER = re.compile(r"#|[-+]?1[.,]#|\[-?\d+\]")
+_WITH_UNIT = re.compile(r"(.*?\d)\s*([A-Za-z°].*)")
 _PROOFS_ENOUGH = 100
 _OTHER = {".": ",", ",": "."}
 
@@ -22,7 +24,7 @@ def decimal_mark(cells: Iterable[str], usual: str, name: str) -> str:
     """Return the mark that the cells prove, else the `usual` one for the kind of file."""
     proofs = {".": 0, ",": 0}
     could_be_grouped = None
-    for cell in (cell.translate(_TIDY) for cell in cells):
+    for cell in (split_unit(cell)[0].translate(_TIDY) for cell in cells):
         mark = max(".,", key=cell.rfind)
         if mark in cell and _NUMBER.fullmatch(cell):
             if not re.fullmatch(_GROUPED[mark], cell):
@@ -35,8 +37,7 @@ def decimal_mark(cells: Iterable[str], usual: str, name: str) -> str:
         return max(proofs, key=proofs.__getitem__)
     if could_be_grouped and usual == ".":
         raise InputError(
-            f"{name}: the comma in {could_be_grouped!r} could mark decimals or thousands; "
-            "save the numbers with a decimal point and no thousands separator"
+            f"{name}: the comma in {could_be_grouped!r} could mark decimals or thousands; give the --decimal mark"
         )
     return "," if could_be_grouped else "."
 
@@ -50,6 +51,12 @@ def parse_numbers(cells: "pd.Series", decimal: str) -> tuple[Floats, Mask]:
     parsed = [_number(cell, decimal) for cell in distinct]
     unreadable = np.array([value is None for value in parsed], bool)
     return np.array(parsed, np.float64)[codes], unreadable[codes]
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """Turn `44.2 psi` into its number and its unit. A cell with no known unit is all number."""
+    parts = _WITH_UNIT.fullmatch(cell)
+    return (parts[1], parts[2]) if parts and is_unit(parts[2]) else (cell, "")
 
 
 def _number(cell: object, decimal: str) -> float | None:

@@ -1,6 +1,7 @@
 """Readings from one table or several, checked in full before the first frame is given out."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
@@ -8,22 +9,24 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from monitor.core.anomalies import AnomalyBook
 from monitor.core.errors import InputError
-from monitor.core.files.columns import READINGS_SCORE, ColumnFinder
-from monitor.core.files.merging import merged
 from monitor.core.files.names import Names
-from monitor.core.files.parsed_table import ParsedTable
-from monitor.core.files.sizes import check_units
+from monitor.core.files.readings.columns import READINGS_SCORE, ColumnFinder
+from monitor.core.files.readings.merging import merged
+from monitor.core.files.readings.parsed_table import ParsedTable
 from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.tables import TableSource, open_tables
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
+from monitor.core.unit_screen import LEAST_SENSORS, LEAST_SHARE, UnitFaults, UnitScreen
 
 ReadingsSource: TypeAlias = "TableSource | Sequence[TableSource]"
 
 # Frames times sensors. At 8 bytes each, this bounds the temporary file that a merge needs.
 MOST_MERGED_CELLS = 4_000_000_000
 STRANGERS_SHOWN = 5
+FRAMES_SAMPLED = 24
 
 
 def read_readings(source: ReadingsSource, site: Site, role: str = "readings") -> Iterator[Readings]:
@@ -41,12 +44,18 @@ class ReadingsTable:
     def __init__(self, source: ReadingsSource, site: Site, role: str = "readings") -> None:
         self._site = site
         finder, sources = ColumnFinder(site), each_source(source)
+        if (said := site.table_format).time_start:  # a simulator's results are indexed by the time elapsed
+            sources = [each.assign(index=each.index) if isinstance(each, pd.DataFrame) else each for each in sources]
         if not sources:
             raise InputError(f"the list of {role} is empty")
-        tables = [table for each in sources for table in open_tables(each, role, finder.expected_cells, READINGS_SCORE)]
+        tables = [
+            table
+            for each in sources
+            for table in open_tables(each, role, finder.expected_cells, READINGS_SCORE, said.encoding)
+        ]
         layouts = [finder.find(table.name, table.header) for table in tables]
         self._name = ", ".join(table.name for table in tables)
-        if not any(layout.long for layout in layouts):
+        if not any(layout.sensor is not None for layout in layouts):
             found = {column.sensor for layout in layouts for column in layout.values}
             pairs = zip(tables, layouts, strict=True)
             self._require(found, [table.header[other].strip() for table, layout in pairs for other in layout.others])
@@ -63,7 +72,7 @@ class ReadingsTable:
         if self._batches and not (all(part.has_whole_frames for part in parts) and self._rising()):
             self._merge(parts, spill)
         if site.usual_sizes and self._batches:
-            check_units(next(iter(self)), site, self._name)
+            self._check_units(next(iter(self)))
         self.frames = sum(len(times()) for times, _ in self._batches)
 
     def __iter__(self) -> Iterator[Readings]:
@@ -88,6 +97,18 @@ class ReadingsTable:
                 )
             self._batches.append((spill.put(batch.times), spill.put(batch.values)))
 
+    def _check_units(self, readings: Readings) -> None:
+        """Refuse what a detector would take for a unit fault in most of a kind's sensors."""
+        book, site = AnomalyBook(self._site.source), self._site
+        UnitScreen(site).screen(readings[:FRAMES_SAMPLED].scaled(site.scales()), state := UnitFaults(), book)
+        for kind, count in Counter(site.sensors[column].kind for column in state.faults).items():
+            if count >= max(LEAST_SENSORS, LEAST_SHARE * len(site.columns(kind))):
+                unit = book.listed()[0].finding.evidence["likely_unit"]
+                raise InputError(
+                    f"{self._name}: the {kind}s are not of their usual size, but usual in {unit}. Give the unit in "
+                    f"each title, as in 'P1 [{unit}]', or in the sensor table for a new fit"
+                )
+
     def _require(self, found: Collection[int | None], strangers: list[str]) -> None:
         others = Names(strangers)
         absent = [name for position, name in enumerate(self._site.names()) if position not in found]
@@ -96,6 +117,7 @@ class ReadingsTable:
             also = f" (it has {', '.join(shown)})" if strangers else ""
             raise InputError(
                 f"{self._name} lacks {len(absent)} of the {len(self._site.sensors)} sensors{also}. "
-                "Name each as the sensor table does, and leave its values empty if it has none",
+                "Name each as the sensor table does, and leave its values empty if it has none. For a table with one "
+                "reading a row, give --sensor-column and --value-column; for garbled names, --encoding",
                 (f"no {name!r}{others.hint(name)}" for name in absent),
             )

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -33,6 +33,7 @@ LONGEST_LINE = HEADER_WITHIN_BYTES
 LARGEST_WORKBOOK = 128 << 20
 MOST_ROWS = 1_000_000_000
 CHUNK_CELLS = 1 << 20
+WIDE, LARGEST_WIDE_GROUP = 256, 1 << 26  # columns; cells
 SAMPLE_CELLS = 20_000
 NON_DATA_ROWS = 5
 """The rows under a header that may hold units and descriptions."""
@@ -54,11 +55,13 @@ class Table(Protocol):
     def decimal(self, numeric: Collection[int]) -> str:
         """Return the decimal mark of text in these columns."""
 
-    def chunks(self, numeric: Collection[int]) -> Iterator[pd.DataFrame]:
+    def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
         """Yield the rows below the header. Columns are labelled by position, and rows as the user's program does."""
 
 
-def open_tables(source: TableSource, role: str, header_test: HeaderTest, enough: int) -> list[Table]:
+def open_tables(
+    source: TableSource, role: str, header_test: HeaderTest, enough: int, encoding: str = ""
+) -> list[Table]:
     """Return the one table of a file, or a workbook's best sheets and others with times that score `enough`."""
     if isinstance(source, pd.DataFrame):
         return [_FrameTable(f"the {role} DataFrame", _with_index(source), first_row=0)]
@@ -71,7 +74,7 @@ def open_tables(source: TableSource, role: str, header_test: HeaderTest, enough:
     with _reading(path):
         if suffix in _PARQUET:
             return [_ParquetTable(path)]
-        return _sheets(path, header_test, enough) if suffix in _WORKBOOKS else [_TextTable(path, header_test)]
+        return _sheets(path, header_test, enough) if suffix in _WORKBOOKS else [_TextTable(path, header_test, encoding)]
 
 
 def check_rows(count: int, name: object) -> None:
@@ -103,7 +106,7 @@ class _FrameTable:
         worded = [column for column, dtype in enumerate(self._frame.dtypes) if dtype.kind == "O" and column in numeric]
         return decimal_mark(_marked_cells(self, worded), ".", self.name)
 
-    def chunks(self, numeric: Collection[int]) -> Iterator[pd.DataFrame]:
+    def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
         rows = _chunk_rows(self.header)
         return (self._frame.iloc[start : start + rows] for start in range(0, len(self._frame), rows))
 
@@ -112,26 +115,34 @@ class _ParquetTable(_FrameTable):
     def __init__(self, path: Path) -> None:
         self._file = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         check_rows(self._file.metadata.num_rows, path)
-        first = next(self._file.iter_batches(256), None) or self._file.schema_arrow.empty_table()
-        super().__init__(str(path), first.to_pandas(ignore_metadata=True), first_row=1)
+        super().__init__(str(path), _as_frame(self._file.schema_arrow.empty_table()), first_row=1)
 
-    def chunks(self, numeric: Collection[int]) -> Iterator[pd.DataFrame]:
+    def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
         row = 1
         with _reading(self.name):
-            for batch in self._file.iter_batches(_chunk_rows(self.header), use_threads=False):
-                yield _numbered(batch.to_pandas(ignore_metadata=True, use_threads=False), row)
-                row += len(batch)
+            for frame in chain.from_iterable(map(self._row_group, range(self._file.num_row_groups))):
+                yield _numbered(frame, row)
+                row += len(frame)
+
+    def _row_group(self, group: int) -> Iterator[pd.DataFrame]:
+        titles, rows, step = self.header, self._file.metadata.row_group(group).num_rows, _chunk_rows(self.header)
+        if len(set(titles)) < max(len(titles), WIDE) or rows * len(titles) > LARGEST_WIDE_GROUP:
+            return map(_as_frame, self._file.iter_batches(step, [group], use_threads=False))
+        # Batches cost time and memory for each column, so thousands of columns are read whole, a few at a time.
+        bands = (titles[first : first + WIDE] for first in range(0, len(titles), WIDE))
+        parts = [_as_frame(self._file.read_row_group(group, band, use_threads=False)) for band in bands]
+        return (pd.concat([part[first : first + step] for part in parts], axis=1) for first in range(0, rows, step))
 
 
 class _TextTable:
-    def __init__(self, path: Path, header_test: HeaderTest) -> None:
+    def __init__(self, path: Path, header_test: HeaderTest, encoding: str) -> None:
         self.name = str(path)
         self._stream = partial(pa.input_stream, path, _COMPRESSIONS.get(path.suffix.lower()))
         with self._stream() as stream:
             head = stream.read(HEADER_WITHIN_BYTES)
         if len(head) == HEADER_WITHIN_BYTES:
             head = head[: head.rfind(b"\n") // 4 * 4]  # whole characters in any encoding
-        self._encoding = encoding_of(head, path)
+        self._encoding = encoding or encoding_of(head, path)
         text = head.decode(self._encoding, "replace")
         lines = io.StringIO(text, newline=None).readlines()
         marks = [mark for mark in _SEPARATORS if mark == "," or mark in text]
@@ -141,19 +152,17 @@ class _TextTable:
         )
         rows = _split(lines, self._separator)
         self.above = [[], *islice(rows, self._header_row)][-1]
-        self.header, self._decimal = next(rows, []), ""
+        self.header = next(rows, [])
         self._sample = list(islice(rows, SAMPLE_CELLS // (len(self.header) + 1) + 1))
 
     def decimal(self, numeric: Collection[int]) -> str:
-        if not self._decimal:
-            cells = [row[column] for row in self._sample for column in numeric if column < len(row)]
-            # A long table can begin with thousands of whole numbers.
-            telling = self._separator == "," or any("." in cell or "," in cell for cell in cells)
-            usual = "," if self._separator == ";" else "."
-            self._decimal = decimal_mark(cells if telling else _marked_cells(self, numeric), usual, self.name)
-        return self._decimal
+        cells = [row[column] for row in self._sample for column in numeric if column < len(row)]
+        # A long table can begin with thousands of whole numbers.
+        telling = self._separator == "," or any("." in cell or "," in cell for cell in cells)
+        usual = "," if self._separator == ";" else "."
+        return decimal_mark(cells if telling else _marked_cells(self, numeric), usual, self.name)
 
-    def chunks(self, numeric: Collection[int]) -> Iterator[pd.DataFrame]:
+    def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
         # Spare columns catch rows that are longer than the header, which would otherwise shift or be cut silently.
         width = max(map(len, [self.header, *self._sample])) + 1
         # Told which words stand for missing values, the parser reads the numbers around them many times faster.
@@ -168,7 +177,7 @@ class _TextTable:
                 sep=self._separator,
                 names=range(width),
                 dtype={column: object for column in range(width) if column not in numeric},
-                decimal=self.decimal(numeric) if numeric else ".",
+                decimal=decimal,
                 keep_default_na=False,
                 na_values=missing,
                 skipinitialspace=True,
@@ -248,6 +257,11 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame if row_numbers else frame.reset_index(allow_duplicates=True)
 
 
+def _as_frame(arrow: Any) -> pd.DataFrame:
+    frame: pd.DataFrame = arrow.to_pandas(ignore_metadata=True, use_threads=False)
+    return frame
+
+
 def _numbered(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
     numbered = frame.copy(deep=False)
     numbered.columns, numbered.index = pd.RangeIndex(frame.shape[1]), pd.RangeIndex(first_row, first_row + len(frame))
@@ -264,5 +278,5 @@ def _reading(name: object) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, csv.Error, pa.ArrowException, CalamineError) as error:
+    except (OSError, ValueError, LookupError, csv.Error, pa.ArrowException, CalamineError) as error:
         raise InputError(f"{name} can't be read as a table: {str(error).strip()}") from error

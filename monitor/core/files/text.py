@@ -1,6 +1,5 @@
 """Users' paths and the text in them."""
 
-import codecs
 import io
 import os
 from itertools import islice
@@ -30,8 +29,9 @@ def encoding_of(content: bytes, name: object) -> str:
     import chardet  # which opening a model doesn't need
 
     # Thousands of lines of numbers would drown the few names that tell the encoding.
-    telling = b"".join(islice((line for line in io.BytesIO(content) if not line.isascii()), LINES_SAMPLED))
-    guess = chardet.detect(telling or content, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]
-    if guess is None:
-        raise InputError(f"{name} is not a text file")
-    return codecs.lookup(guess).name if telling or guess.startswith("utf") else "utf-8"
+    telling = b"".join(
+        islice((line for line in io.BytesIO(content) if b"\0" in line or not line.isascii()), LINES_SAMPLED)
+    )
+    if encoding := chardet.detect(telling, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]:
+        return encoding.lower()
+    raise InputError(f"{name} is not a text file")

@@ -1,183 +1,205 @@
-"""A column of times, however it is spelled."""
+"""A column of times, however it is spelled.
+
+Text is split into a date and a time of day. A table has few different dates, and they are read last and together,
+because only a late row may tell the day from the month.
+"""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from monitor.core.arrays import Ints
+from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND, Micros
 from monitor.core.errors import InputError
+from monitor.core.files.dates import ADVICE, in_english, read_dates
 from monitor.core.files.spill import SpillBuffer, Spilled
 from monitor.core.files.tables import distinct_texts
 from monitor.core.files.wall_clock import NO_TIME, WallClock, micros
+from monitor.core.table_format import ELAPSED_UNITS, TableFormat
 
 # From 1990 to 2100, a count since 1970 is of a different size in each unit, so its size tells the unit.
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
-_ISO_DATE = re.compile(r"\d{4}-?\d\d-?\d\d(?:$|[T ])")
-_ZONE = r"[T ]\d[\d:.,]*\s*(?:[AP]M\s*)?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?)$"
-_MONTH = "JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC"
-_FULL_YEAR = r"\b\d{4}\b|^\d\d?-[A-Z]+-\d\d\b"
-_KNOWN_WORDS = rf"(?:{_MONTH}|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|[AP]M\b|\d(?:ST|ND|RD|TH|T)|\b(?:AT|OF)\b|Z$"
-_HEADING_ZONE = re.compile(r"(?:UTC|GMT)(?: ?([-+]) ?(\d\d?):?(\d\d)?(?![\d:]|\) \w)|(?! ?[-+] ?\d))")
-_HEADING_ORDER = re.compile(r"\b([DMY])\1*[-/.]([DMY])\2*[-/.]([DMY])\3*")
-_DAY_END = r"[T ]24:00(?::00(?:\.0+)?)?(?:$|[ Z+-])"
-_RESPELLINGS = (
-    ("[\\s\u00a0\u202f]+", " "),
-    (r" ?(?:UTC|GMT)$", "Z"),
-    (r" ?(?:UTC|GMT)([-+])", r"\1"),
-    (r"(:\d\d),(\d)", r"\1.\2"),
+_NUMBER = r"\d*[.,]?\d+([Ee]\+?\d+)?"
+_ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:|$)"
+_ZONE = r"(?P<zone>Z|(?:UTC|GMT)? ?(?P<sign>[-+]) ?(?P<hours>\d\d?):?(?P<minutes>\d\d)?|UTC|GMT)"
+_PARTS = (
+    r"^(?P<date>.*?)(?:(?:^|T|[, ]+)(?P<hour>\d+):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?"
+    rf" ?(?P<half>[AP]M)? ?{_ZONE}?(?P<year> \d{{4}})?)?$"
 )
-_NAMED_DATES = ("%d-%b-%y", "%d-%b-%Y", "%d %b %Y")
-_ADVICE = "write times as 2025-03-01 14:30:00, or as seconds since 1970"
-_ORDER_ADVICE = "give the order in the column's title, as in 'time (dd/mm/yyyy)', or write dates as 2025-03-01"
-
-_Parser = Callable[["pd.Series"], Ints]
+# A title such as `(UTC+01:00) Amsterdam` names a zone with summer time, and not an offset.
+_HEADING_ZONE = re.compile(r"(?:UTC|GMT)(?: ?([-+]) ?(\d\d?):?(\d\d)?(?![\d:]|\) \w)|(?! ?[-+] ?\d))")
 
 
-@dataclass
-class _Spelling:
-    parse: _Parser
-    chunks: list[Spilled] = field(default_factory=list)
+def parse_times(cells: "pd.Series", table: str, timezone: str, heading: str = "") -> list[Micros]:
+    """Read a few times at once."""
+    column = TimeColumn(table, SpillBuffer(), TableFormat())
+    column.add(cells, heading)
+    return [int(time) for time in column.finish(timezone)[0]()]
 
 
 class TimeColumn:
-    """Reads chunk after chunk under every spelling that fits so far, since a late row may tell day from month."""
-
-    def __init__(self, table: str, spill: SpillBuffer) -> None:
-        self._table, self._spill = table, spill
-        self._spellings: list[_Spelling] = []
-        self._example = ""
-        self._zoned = True
-        self._offset: Micros | None = None
-        self._short_year = False
+    def __init__(self, table: str, spill: SpillBuffer, said: TableFormat) -> None:
+        self._table, self._spill, self._said = table, spill, said
+        self._first = self._heading = ""
+        self._start = pd.Timestamp(datetime.fromisoformat(said.time_start)) if said.time_start else None
+        self._zoned: bool | None = None
+        self._dates: dict[str, tuple[int, str]] = {}
+        """Each one's number, and the first cell that has it, for messages."""
+        self._chunks: list[tuple[Spilled, Spilled | None]] = []
+        """The times, or else the times of day and the numbers of their dates."""
 
     def add(self, cells: "pd.Series", heading: str = "") -> None:
         """Take one or more rows. A `heading` such as `time (dd/mm/yy, UTC+1)` settles what the cells leave open."""
-        codes, distinct = distinct_texts(cells) if cells.dtype.kind == "O" else (slice(None), cells)
-        if cells.dtype.kind == "O":
-            distinct = distinct.str.upper()
-        if not self._spellings:
-            self._example = str(distinct.iloc[0])
-            self._spellings = [_Spelling(parser) for parser in self._parsers(distinct, heading.upper())]
-            if zone := _HEADING_ZONE.search(heading.upper()):
-                self._offset = (-1 if zone[1] == "-" else 1) * (int(zone[2] or 0) * HOUR + int(zone[3] or 0) * MINUTE)
-        readings = [spelling.parse(distinct)[codes] for spelling in self._spellings]
-        fitting = [(s, times) for s, times in zip(self._spellings, readings, strict=True) if times.min() != NO_TIME]
-        if not fitting:
-            unread = cells[min((times == NO_TIME for times in readings), key=np.count_nonzero)].head(1000)
+        codes, distinct = distinct_texts(cells) if cells.dtype.kind == "O" else (np.arange(len(cells)), cells)
+        if not self._chunks:
+            self._first, self._heading = str(distinct.iloc[0]), heading.upper()
+        times, dates = self._read(distinct)
+        if (unread := (times == NO_TIME)[codes]).any():
             raise InputError(
-                f"{self._table} has times that can't be read like its first, {self._example!r}; {_ADVICE}",
-                (f"row {row}: {'no time' if pd.isna(cell) else repr(cell)}" for row, cell in unread.items()),
+                f"{self._table} has times that can't be read like its first, {self._first!r}; {ADVICE}",
+                (
+                    f"row {row}: {'no time' if pd.isna(cell) else repr(cell)}"
+                    for row, cell in cells[unread][:1000].items()
+                ),
             )
-        self._spellings = [spelling for spelling, _ in fitting]
-        for spelling, times in fitting:
-            spelling.chunks.append(self._spill.put(times))
+        days = None
+        if dates is not None:
+            which, texts = pd.factorize(dates)
+            firsts = cells.iloc[np.unique(which := which[codes], return_index=True)[1]].items()
+            pairs = zip(texts, (f"row {row}: {cell!r}" for row, cell in firsts), strict=True)
+            known = [self._dates.setdefault(text, (len(self._dates), place))[0] for text, place in pairs]
+            days = self._spill.put(np.array(known, np.int32)[which])
+        self._chunks.append((self._spill.put(times[codes]), days))
 
     def finish(self, timezone: str, series: Sequence[Spilled] | None = None) -> list[Spilled]:
         """Return each chunk in µs since 1970 UTC. `series` tells the rows of different sensors apart."""
-        chunks, *others = [spelling.chunks for spelling in self._spellings] or [[]]
-        if any((one() != another()).any() for other in others for one, another in zip(chunks, other, strict=True)):
-            raise InputError(f"{self._table}: in {self._example!r} the day could be the month; {_ORDER_ADVICE}")
-        if self._short_year and any((np.diff(np.unique(chunk())) > 364 * DAY).any() for chunk in chunks):
-            raise InputError(f"{self._table}: in {self._example!r} the day could be the year; {_ORDER_ADVICE}")
-        if self._zoned or (timezone == "UTC" and not self._offset):
+        rows = {text: row for text, (_, row) in self._dates.items()}
+        starts = read_dates(rows, self._table, self._heading, self._said.language) if rows else np.empty(0, np.int64)
+        chunks = [self._spill.put(times() + starts[days()]) if days else times for times, days in self._chunks]
+        zone = _HEADING_ZONE.search(self._heading)
+        if self._zoned or (timezone == "UTC" and not zone):
             return chunks
-        if self._offset is not None:
-            return [self._spill.put(wall() - self._offset) for wall in chunks]
+        if zone:
+            offset = int(f"{zone[1] or '+'}1") * (int(zone[2] or 0) * HOUR + int(zone[3] or 0) * MINUTE)
+            return [self._spill.put(wall() - offset) for wall in chunks]
+        if self._start and self._is_elapsed() and self._said.time_format != "days":
+            # Elapsed time runs on through a change of the clocks. A spreadsheet's day numbers are dates, and don't.
+            wall = np.array([self._start.value // 1000])
+            offset = int((wall - WallClock(self._table, timezone, True).read(wall, None))[0])
+            return [self._spill.put(times() - offset) for times in chunks]
         clock = WallClock(self._table, timezone, forwards=sum(np.sign(np.diff(wall())).sum() for wall in chunks) >= 0)
         return [self._spill.put(clock.read(wall(), series[n]() if series else None)) for n, wall in enumerate(chunks)]
 
-    def _parsers(self, cells: "pd.Series", heading: str) -> list[_Parser]:
+    def _read(self, cells: "pd.Series") -> tuple[Ints, "pd.Series | None"]:
         if cells.dtype.kind == "M":
             self._zoned = cells.dt.tz is not None
-            return [micros]
-        first = str(cells.iloc[0])
-        if re.fullmatch(r"[\d.,]+(E\+?\d+)?", first) and len(re.findall("[.,]", first)) < 2:
-            for per_second in (1, 10**3, 10**6, 10**9):
-                if _EPOCH_SECONDS[0] < float(first.replace(",", ".")) / per_second < _EPOCH_SECONDS[1]:
-                    return [partial(_from_epoch, per_second=per_second)]
-            if not re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", first):
-                raise InputError(
-                    f"{self._table}: the time {first} could be a spreadsheet's day number or time elapsed; {_ADVICE}"
-                )
-        self._zoned = bool(re.search(_ZONE, first))
-        order = "".join(stated.groups()).lower() if (stated := _HEADING_ORDER.search(heading)) else ""
-        formats = _formats(first, order if sorted(order) == ["d", "m", "y"] else "")
-        self._short_year = not order and "%y" in formats[0][0]
-        return [partial(_from_text, spelling=spelling, zoned=self._zoned) for spelling in formats]
+            return micros(cells), None
+        if self._is_elapsed() or cells.dtype.kind == "m":
+            return self._elapsed(cells), None
+        if "%" in (form := self._said.time_format):
+            times = self._formatted(cells, form)
+            # A model's format is for one system's exports, and other files may be in ISO 8601.
+            if (times != NO_TIME).any() or not re.match(_ISO, self._first):
+                return times, None
+        if re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", self._first) and self._first[4:6] <= "12":
+            return self._formatted(cells, "%Y%m%d%H%M%S"[: len(self._first) - 2]), None
+        if re.fullmatch(_NUMBER, self._first):
+            return self._since_1970(cells), None
+        # Arrow reads plain ISO 8601 ten times as fast, and refuses all else.
+        for zoned in (False, True) if self._zoned is None else (self._zoned,):
+            with suppress(pa.ArrowInvalid):
+                times = np.asarray(pa.array(cells).cast(pa.timestamp("us", "UTC" if zoned else None)).cast(pa.int64()))
+                self._zoned = zoned
+                return times, None
+        return self._split(cells)
+
+    def _split(self, cells: "pd.Series") -> tuple[Ints, "pd.Series"]:
+        """Return the times of day, less any offset from UTC, and the dates."""
+        parts = pc.extract_regex(pc.utf8_upper(pc.replace_substring_regex(pa.array(cells), r"[\s\pZ]+", " ")), _PARTS)
+
+        def number(name: str) -> Floats:
+            texts = pc.replace_substring(
+                pc.binary_join_element_wise("0", parts.field(name).cast("string"), ""), ",", "."
+            )
+            return np.asarray(texts.cast("float64"))
+
+        half, zoned, hour = (
+            np.asarray(parts.field("half")),
+            np.asarray(pc.not_equal(parts.field("zone"), "")),
+            number("hour"),
+        )
+        self._zoned = bool(zoned[0]) if self._zoned is None else self._zoned
+        offset = np.where(np.asarray(parts.field("sign")) == "-", -1, 1) * (number("hours") * 60 + number("minutes"))
+        minutes = np.where(half == "", hour, hour % 12 + 12 * (half == "PM")) * 60 + number("minute")
+        times = np.rint((minutes - offset) * MINUTE + number("second") * SECOND).astype(np.int64)
+        # Some loggers end the day at 24:00.
+        readable = (zoned == self._zoned) & (hour <= np.where(half == "", 24, 12)) & (minutes <= 24 * 60)
+        dates = pd.Series(parts.field("date"), dtype="string[pyarrow]") + pd.Series(
+            parts.field("year"), dtype="string[pyarrow]"
+        )
+        return np.where(readable & (dates != "").to_numpy(bool), times, NO_TIME), dates
+
+    def _formatted(self, cells: "pd.Series", form: str) -> Ints:
+        texts = cells.astype(str)
+        if "%Z" in form and not re.search("UTC|GMT", self._first):  # EST stands for several zones, so use the model's
+            texts, form = (
+                texts.str.replace(r"\b(?!SAT|O[CK]T|SEPT)[A-Z]{1,4}T\b", "?", regex=True),
+                form.replace("%Z", "?"),
+            )
+        if self._said.language:
+            texts, form = in_english(texts, self._said.language), form.replace("%B", "%b").replace("%A", "%a")
+        try:
+            times = micros(pd.to_datetime(texts, format=form, utc=True, errors="coerce"))
+        except (ValueError, re.error) as error:
+            raise InputError(f"the --time-format {form!r} is not one for strptime: {error}") from None
+        if (times != NO_TIME).any():
+            self._zoned = "%z" in form.lower()
+        return times
+
+    def _since_1970(self, cells: "pd.Series") -> Ints:
+        counts, first = _numbers(cells), float(self._first.replace(",", "."))
+        units = [unit for unit in (1, 10**3, 10**6, 10**9) if _EPOCH_SECONDS[0] < first / unit < _EPOCH_SECONDS[1]]
+        if not units:
+            raise InputError(
+                f"{self._table}: the time {self._first} could be a spreadsheet's day number or time elapsed. Give "
+                "--time-format seconds, minutes, hours or days, and --time-start, which is 1899-12-30 for a spreadsheet"
+            )
+        self._zoned, valid = True, (counts / units[0]).between(*_EPOCH_SECONDS).to_numpy(bool, na_value=False)
+        whole, fraction = np.divmod(
+            counts.where(valid, 0).to_numpy(np.int64 if counts.dtype.kind in "iu" else float), units[0]
+        )
+        return np.where(
+            valid, whole.astype(np.int64) * SECOND + np.rint(fraction * (SECOND / units[0])).astype(np.int64), NO_TIME
+        )
+
+    def _is_elapsed(self) -> bool:
+        if re.fullmatch(r"(\d+ days? )?\d+(:\d\d){1,2}(\.\d+)?", self._first):
+            return bool(self._said.time_start)
+        is_small = re.fullmatch(_NUMBER, self._first) and float(self._first.replace(",", ".")) < _EPOCH_SECONDS[0]
+        return bool(is_small) and self._said.time_format in ELAPSED_UNITS
+
+    def _elapsed(self, cells: "pd.Series") -> Ints:
+        if self._start is None:
+            raise InputError(f"{self._table} has elapsed times; give --time-start, as in 2025-03-01T00:00")
+        self._zoned = self._start.tz is not None
+        if ":" in self._first:
+            spans = cells if cells.dtype.kind == "m" else cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+            elapsed = pd.to_timedelta(spans, errors="coerce").dt.total_seconds().to_numpy() * SECOND
+        else:
+            # Rounded hours and days stand for whole seconds.
+            unit = ELAPSED_UNITS[self._said.time_format]
+            elapsed = (_numbers(cells).to_numpy(float, na_value=np.nan) * unit).round(0 if unit == SECOND else -6)
+        valid = np.abs(elapsed) < 300 * 365 * DAY
+        return np.where(
+            valid, self._start.value // 1000 + np.rint(np.where(valid, elapsed, 0)).astype(np.int64), NO_TIME
+        )
 
 
-def _formats(first: str, stated_order: str) -> list[tuple[str, ...]]:
-    """List the ways to read cells like this. Each is a set of formats, as exports drop a zero fraction or midnight."""
-    if _ISO_DATE.match(first) and not first.endswith(("AM", "PM")) and not first.isdigit():
-        return [("ISO8601",)]
-    date = re.match(r"(\d{1,4})([-/.])\d\d?\2(\d{1,4})", first)
-    if first.isdigit():
-        return [("%Y%m%d%H%M%S"[: len(first) - 2],)]
-    if date is None and re.search(_MONTH, first):
-        # With the month named the order of the parts is plain. Parsing with no format is ten times as slow.
-        return [(*(day + clock for day in _NAMED_DATES for clock in (" %H:%M:%S", " %H:%M", " %H:%M:%S.%f")), "mixed")]
-    if date is None:
-        return [("ISO8601",)]
-    year = "Y" if len(date[3]) == 4 else "y"
-    # Dates with dots put the day first wherever they are used.
-    orders = ["Ymd"] if len(date[1]) == 4 else ["dm" + year] if date[2] == "." else ["dm" + year, "md" + year]
-    if stated_order and len(date[1]) != 4:
-        orders = [stated_order.replace("y", year)]
-    clocks = [
-        f"{lead}{hour}:%M{seconds}{half}{zone}"
-        for lead in (" ", "T", ", ")
-        for hour, half in (("%H", ""), ("%I", " %p"), ("%I", "%p"))
-        for seconds in ("", ":%S", ":%S.%f")
-        for zone in (("%z", " %z") if re.search(_ZONE, first) else ("",))
-    ]
-    return [tuple(date[2].join(f"%{part}" for part in order) + clock for clock in [*clocks, ""]) for order in orders]
-
-
-def _from_text(cells: "pd.Series", spelling: tuple[str, ...], zoned: bool) -> Ints:
-    text = cells.astype("string[pyarrow]")
-    if spelling == ("ISO8601",):
-        # Arrow reads the plainest form ten times as fast, and refuses every other.
-        with suppress(pa.ArrowInvalid):
-            return np.asarray(pa.array(text).cast(pa.timestamp("us", "UTC" if zoned else None)).cast(pa.int64()))
-    if text.str.contains("[CM,\t\u00a0\u202f]|  ").any():
-        for odd, usual in _RESPELLINGS:
-            text = text.str.replace(odd, usual, regex=True)
-    # Some loggers end the day at 24:00.
-    if (day_ends := text.str.contains(_DAY_END).to_numpy(bool)).any():
-        text = text.where(~day_ends, text.str.replace(r"([T ])24:", r"\g<1>00:", regex=True))
-    readable = text.str.contains(_ZONE).to_numpy(bool) == zoned
-    if "mixed" in spelling:
-        # This parser would take missing parts from today, and drop a zone such as EST.
-        readable &= (text.str.contains(_MONTH) & text.str.contains(_FULL_YEAR)).to_numpy(bool)
-        readable &= ~text.str.replace(_KNOWN_WORDS, "", regex=True).str.contains("[A-Z]").to_numpy(bool)
-    times, plain, waiting = np.full(len(text), NO_TIME), text.to_numpy(object), np.flatnonzero(readable)
-    # Failing on every row is slow, so the formats that fit the first few go first.
-    for form in sorted(spelling, key=lambda form: bool((_parsed(plain[waiting[:3]], form) == NO_TIME).all())):
-        times[waiting] = _parsed(plain[waiting], form)
-        if not len(waiting := waiting[times[waiting] == NO_TIME]):
-            break
-    times[day_ends & (times != NO_TIME)] += DAY
-    return times
-
-
-def _parsed(texts: np.ndarray[Any, Any], form: str) -> Ints:
-    return micros(pd.Series(pd.to_datetime(texts, format=form, utc=True, errors="coerce", cache=False)))
-
-
-def _from_epoch(cells: "pd.Series", per_second: int) -> Ints:
-    counts = cells if cells.dtype.kind != "O" else pd.to_numeric(cells.str.replace(",", "."), errors="coerce")
-    seconds = counts.to_numpy(np.float64, na_value=np.nan) / per_second
-    valid = (seconds > _EPOCH_SECONDS[0]) & (seconds < _EPOCH_SECONDS[1])
-    whole, fraction = np.divmod(
-        counts.where(valid, 0).to_numpy(np.int64 if counts.dtype.kind in "iu" else np.float64), per_second
-    )
-    times = whole.astype(np.int64) * SECOND + np.rint(fraction * (SECOND / per_second)).astype(np.int64)
-    return np.where(valid, times, NO_TIME)
+def _numbers(cells: "pd.Series") -> "pd.Series":
+    return cells if cells.dtype.kind != "O" else pd.to_numeric(cells.str.replace(",", "."), errors="coerce")

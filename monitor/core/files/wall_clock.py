@@ -26,7 +26,7 @@ class WallClock:
         if (skipped := summer == NO_TIME).any():
             raise InputError(
                 f"{self._table}: {index[skipped][0]} never happened in {self._timezone}, whose clocks went forward; "
-                "give the zone that the file was written in, or write the offset after each time"
+                "fit with the --timezone that the file was written in, or write the offset after each time"
             )
         if not len(twice := np.flatnonzero(summer != winter)):
             return summer

@@ -9,9 +9,8 @@ from monitor.core.commands import Command
 from monitor.core.errors import InputError
 from monitor.core.files.names import fold
 from monitor.core.files.records import read_records
-from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.tables import TableSource
-from monitor.core.files.times import TimeColumn
+from monitor.core.files.times import parse_times
 from monitor.stream.tools.typed_commands import Action, command_of
 
 MOST_COMMANDS = 100_000
@@ -31,9 +30,7 @@ def read_commands(source: TableSource, timezone: str) -> list[tuple[Micros, Comm
     table["until"] = table["until"].where(table["until"] != "", table["end"])
     if untimed := [f"row {row}: it has no time" for row in table.index[table["time"] == ""]]:
         raise InputError(f"{name} is not a table of commands", untimed)
-    column = TimeColumn(name, SpillBuffer())
-    column.add(pd.concat([table["time"], table["until"][table["until"] != ""]]))
-    times = column.finish(timezone)[0]().tolist()
+    times = parse_times(pd.concat([table["time"], table["until"][table["until"] != ""]]), name, timezone)
     ends = iter(times[len(table) :])
     commands, faults = [], []
     for (row, cells), time in zip(table.iterrows(), times, strict=False):

@@ -1,10 +1,10 @@
 """Files onto a readings topic."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from monitor.core.files.readings_table import ReadingsTable
 from monitor.core.files.recordings import recording_among
+from monitor.core.files.tables import TableSource
 from monitor.core.progress import progress
 from monitor.core.sensors import Site
 from monitor.stream.connection import Connection
@@ -15,7 +15,7 @@ from monitor.stream.tools.replay import messages_of_recording
 FRAMES_PER_TICK = 1024
 
 
-def publish_files(connection: Connection, site: Site, paths: Sequence[Path], speed: float | None = None) -> str:
+def publish_files(connection: Connection, site: Site, paths: Sequence[TableSource], speed: float | None = None) -> str:
     """Send tables of readings or one recording, and say how much that was."""
     if recording := recording_among(paths):
         messages = messages_of_recording(recording, site)

@@ -14,10 +14,9 @@ from monitor.core.errors import InputError
 from monitor.core.events import Kind, Role
 from monitor.core.files.names import Names, fold, from_other_end
 from monitor.core.files.records import read_records
-from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.tables import open_tables
 from monitor.core.files.text import existing_file
-from monitor.core.files.times import TimeColumn
+from monitor.core.files.times import parse_times
 from monitor.web.view.network import Element, NetworkView
 
 MOST_FAULTS = 100_000
@@ -110,9 +109,8 @@ def _logged(path: Path, network: NetworkView) -> list[_Entry]:
     name, rows = read_records(path, "faults", titles, MOST_FAULTS, optional=[kind, end])
     table = pd.DataFrame([cells for _, cells in rows], index=[row for row, _ in rows], columns=titles)
     # Both columns are read as one, so that a 13th in either tells the day from the month in both.
-    column = TimeColumn(name, SpillBuffer())
-    column.add(pd.concat([table[start], table[end][table[end] != ""]]), f"{start} {end}")
-    times: list[Micros] = column.finish(network.site.timezone)[0]().tolist()
+    cells = pd.concat([table[start], table[end][table[end] != ""]])
+    times = parse_times(cells, name, network.site.timezone, f"{start} {end}")
 
     def is_bare_date(time: Micros) -> bool:
         return to_datetime(time).astimezone(network.zone).time() == time_of_day()

@@ -1,10 +1,12 @@
 """The cell that says when each row of a readings table was measured."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from monitor.core.arrays import Mask
 from monitor.core.errors import InputError
-from monitor.core.files.columns import Columns
+from monitor.core.files.readings.columns import Columns
 from monitor.core.files.tables import Table, matching
 
 # Columns are told by what their first rows hold, whatever the language of their titles.
@@ -17,7 +19,7 @@ _ONLY_DATE = r"^\d[^:]*(?:[T ]00:00:00)?$"
 
 class TimestampColumns:
     def __init__(self, table: Table, layout: Columns) -> None:
-        self._table, self._columns, self._others = table, layout.time, layout.others
+        self._table, self._columns, self.columns = table, layout.time, layout
         places = [column.position for column in layout.values]
         self._between = [other for other in layout.others if min(places, default=0) < other < max(places, default=0)]
         self._settled = False
@@ -56,10 +58,11 @@ class TimestampColumns:
 
     def _settle(self, rows: pd.DataFrame) -> None:
         self._settled, first = True, self._columns[0]
-        if len(self._columns) == 1 and first + 1 in self._others:
+        if len(self._columns) == 1 and first + 1 in self.columns.others:
             clocks = matching(rows[first + 1], _ONLY_CLOCK)
             if clocks.any() and matching(rows[first], _ONLY_DATE)[clocks].all():
                 self._columns = [first, first + 1]
+                self.columns = replace(self.columns, others=[at for at in self.columns.others if at != first + 1])
                 self.heading = self.title
         self._between = [
             column

@@ -47,8 +47,8 @@ def merged(blocks: Callable[[], Iterator[Entries]], names: Sequence[str], table:
             yield readings
     if conflicts:
         raise InputError(
-            f"{table} has different values for one sensor and time. If the clocks went back then, give the time "
-            "zone; if the times were rounded, export them in full",
+            f"{table} has different values for one sensor and time. If the clocks went back then, fit with "
+            "--timezone; if the times were rounded, export them in full",
             conflicts,
         )
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from monitor.core.errors import InputError
-from monitor.core.files.columns import ValueColumn
 from monitor.core.files.names import fold
+from monitor.core.files.readings.columns import ValueColumn
 from monitor.core.files.tables import Table
 from monitor.core.units import is_unit
 
