@@ -109,7 +109,7 @@ def test_a_line_that_trips_is_named_from_the_bridged_stream(folder, broker):
 
 def test_stations_that_match_no_sensor_end_the_command_with_advice(folder, broker):
     with Device(Stream(), []) as device:
-        arguments = ["c37118", folder, device.address, "--broker", broker.broker, "--duration", str(PATIENCE)]
+        arguments = ["c37118", folder, device.address, "--broker", broker.broker, "--duration", f"{PATIENCE}s"]
         ended = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
     assert ended.returncode == 2
     assert "none of the stations ('NORTH')" in ended.stderr

@@ -43,4 +43,4 @@ def test_the_demo_finds_what_it_injects_serves_its_page_and_stops_on_ctrl_c(tmp_
 
 
 def test_the_demo_stops_by_itself():
-    assert mainsight("demo", "--port", 0, "--duration", 1).stdout.endswith("The demo has stopped.\n")
+    assert mainsight("demo", "--port", 0, "--duration", "1s").stdout.endswith("The demo has stopped.\n")

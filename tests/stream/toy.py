@@ -107,6 +107,9 @@ class Toy:
         sensors = tuple(Sensor(f"s{n}", SensorKind.PRESSURE, f"n{n}", "m", 1.0) for n in range(self.sensors))
         return Site(self.domain, self.name, self.timezone, "toy", sensors, (self.limit,) * len(sensors) * self.late)
 
+    def with_format(self, _):
+        return self
+
     @property
     def slow(self):
         return self.domain == "water"

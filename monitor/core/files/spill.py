@@ -9,7 +9,7 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 
-MEMORY_BYTES = 16 << 20
+MEMORY_BYTES = 48 << 20
 
 Spilled: TypeAlias = Callable[[], np.ndarray[Any, Any]]
 """Gives the array back."""

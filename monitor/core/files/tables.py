@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -34,13 +35,14 @@ LARGEST_WORKBOOK = 128 << 20
 MOST_ROWS = 1_000_000_000
 CHUNK_CELLS = 1 << 20
 WIDE, LARGEST_WIDE_GROUP = 256, 1 << 26  # columns; cells
-SAMPLE_CELLS = 20_000
+SAMPLE_CELLS = 6000
 NON_DATA_ROWS = 5
 """The rows under a header that may hold units and descriptions."""
 
 _SEPARATORS = ",;\t| "
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TIME = r"\d:\d\d|^\d+[-/.]\d+[-/.]\d+$|^\d{10}"
+_STARTS_WITH_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+[T ]\d")
 _PARQUET = (".parquet", ".pq")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = (".zip", ".7z", ".xz", ".rar", ".tar", ".tgz")
@@ -144,7 +146,7 @@ class _TextTable:
             head = head[: head.rfind(b"\n") // 4 * 4]  # whole characters in any encoding
         self._encoding = encoding or encoding_of(head, path)
         text = head.decode(self._encoding, "replace")
-        lines = io.StringIO(text, newline=None).readlines()
+        lines = list(islice(io.StringIO(text, newline=None), HEADER_WITHIN_ROWS + SAMPLE_CELLS))
         marks = [mark for mark in _SEPARATORS if mark == "," or mark in text]
         splits = [(mark, list(islice(_split(lines, mark), HEADER_WITHIN_ROWS))) for mark in marks]
         (_, _, self._header_row), self._separator = max(
@@ -240,7 +242,12 @@ def _sheets(path: Path, header_test: HeaderTest, enough: int) -> list[Table]:
 def _best_row(rows: Sequence[Sequence[str]], header_test: HeaderTest) -> tuple[int, int, int]:
     """Return the likeliest header's count of expected cells, whether it has several cells, and its position."""
     scored = (
-        (header_test(row[:HEADER_CELLS_TESTED]), int(len(row) > 1), position) for position, row in enumerate(rows)
+        (
+            0 if row and _STARTS_WITH_DATE.match(row[0]) else header_test(row[:HEADER_CELLS_TESTED]),
+            int(len(row) > 1),
+            at,
+        )
+        for at, row in enumerate(rows)
     )
     return max(scored, key=lambda score: score[:2], default=(0, 0, 0))
 

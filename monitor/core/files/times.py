@@ -112,7 +112,8 @@ class TimeColumn:
         if re.fullmatch(_NUMBER, self._first):
             return self._since_1970(cells), None
         # Arrow reads plain ISO 8601 ten times as fast, and refuses all else.
-        for zoned in (False, True) if self._zoned is None else (self._zoned,):
+        if re.match(_ISO, self._first):
+            zoned = bool(re.search(r":\d\d.*[-+ZTC]", self._first))
             with suppress(pa.ArrowInvalid):
                 times = np.asarray(pa.array(cells).cast(pa.timestamp("us", "UTC" if zoned else None)).cast(pa.int64()))
                 self._zoned = zoned

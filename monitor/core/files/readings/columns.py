@@ -23,7 +23,7 @@ TITLES = {
 READINGS_SCORE = 3
 """What `expected_cells` gives for a time and one sensor."""
 
-_UNIT_SUFFIX = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*(?:\(\w\))?)[\])]\s*")
+UNIT_SUFFIX = re.compile(r"(.+?)\s*[\[(]([^\[\]()]*(?:\(\w\))?)[\])]\s*")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class ColumnFinder:
 
     def _titled(self, title: str) -> tuple[int | None, str]:
         """Return the sensor that a title such as `P1` or `P1 [psi]` names, and the unit if any."""
-        if (sensor := self.sensor(title)) is None and (parts := _UNIT_SUFFIX.fullmatch(title)):
+        if (sensor := self.sensor(title)) is None and (parts := UNIT_SUFFIX.fullmatch(title)):
             return self.sensor(parts[1]), parts[2]
         return sensor, ""
 
