@@ -106,13 +106,13 @@ class UnitScreen:
         values, sizes, levels = frame[columns], self._sizes[columns], np.array(state.levels)
         references = np.where(np.isnan(levels), sizes, levels)
         factors = np.array([fault.factor if (fault := state.faults.get(c)) else 1.0 for c in columns.tolist()])
-        mended = (factors != 1) & (values > 0)
-        mended &= ~(_misfit(values / factors, references) < np.minimum(_misfit(values, references), log(2)))
+        mended = _are_mended(values, factors, references, sizes)
         factors[mended] = 1.0
         verdicts: dict[int, tuple[str, float] | None] = dict.fromkeys(columns[mended].tolist())
         if (_jumps(values, levels, sizes) & (factors == 1)).any():
             for unit, candidates in _factors(self._site, tuple(columns.tolist())):
-                found = _in_unit(values, candidates, levels, sizes) & (factors == 1)
+                is_common = 2 * (factors == candidates)[candidates != 1].sum() > len(factors)
+                found = _in_unit(values, candidates, levels, sizes, is_common) & (factors == 1)
                 factors[found] = candidates[found]
                 verdicts |= {int(columns[n]): (unit, float(candidates[n])) for n in np.flatnonzero(found)}
         state.levels = np.where(_is_possible(values / factors, sizes), values / factors, levels).tolist()
@@ -182,25 +182,41 @@ def _factors(site: Site, columns: tuple[int, ...]) -> list[tuple[str, Floats]]:
     return [(unit, scales / unit_scale(SensorKind.PRESSURE, unit)) for unit in PRESSURE_UNITS]
 
 
-def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats) -> Mask:
-    """Mark the pressures that make sense once divided by their factors, and no sense as they are."""
+def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats, is_common: bool) -> Mask:
+    """Mark the pressures that make sense once divided by their factors, and no sense as they are.
+
+    `is_common` says that most sensors are known to be in this unit already.
+    """
     is_first = np.isnan(levels)
     references = np.where(is_first, sizes, levels)
     misfit, distance = _misfit(values / factors, references), np.abs(np.log(factors))
     better = (distance > log(LEAST_JUMP)) & (misfit < _misfit(values, references))
+    impossible = ~_is_plausible(values, sizes)
+    if is_common:
+        return np.asarray(impossible & _is_plausible(values / factors, sizes))
     is_drastic = distance > log(IMPLAUSIBLE_FACTOR)
     # A first value has only the highest of the history to go by, and may be well below that.
-    loose = misfit < log(LOOSE_MATCH) * np.where(is_first & is_drastic, 3, 1)
-    matches = better & np.where(is_drastic | (is_first & (factors > 1)), loose, misfit < log(CLOSE_MATCH))
-    matches &= _is_plausible(references, sizes)  # near zero, ordinary changes are large factors
-    impossible = ~_is_plausible(values, sizes)
-    together = matches.sum() >= max(LEAST_SENSORS, LEAST_SHARE * (values > 0).sum())
+    loose = better & (misfit < log(LOOSE_MATCH) * np.where(is_drastic, 2 + is_first, 1))
+    loose &= _is_plausible(references, sizes)  # near zero, ordinary changes are large factors
+    close = loose & (is_drastic | (is_first & (factors > 1)) | (misfit < log(CLOSE_MATCH)))
+    together = loose.sum() >= max(LEAST_SENSORS, LEAST_SHARE * (values > 0).sum()) and 2 * close.sum() >= loose.sum()
     # Pressures that come back after a drop also jump together, but not beyond their usual size.
-    if together and (np.median(factors[matches]) < 1 or 2 * (matches & impossible).sum() > matches.sum()):
+    if together and (np.median(factors[loose]) < 1 or (loose & impossible).any()):
         return np.asarray(better)
     # A pressure that falls with others, each by a factor of its own, is in a burst.
-    others_fall = (~matches & ~is_first & (values < references / LEAST_JUMP)).any()
-    return np.asarray(matches & impossible & ((factors > 1) | ~others_fall))
+    others_fall = (~close & ~is_first & (values < references / LEAST_JUMP)).any()
+    return np.asarray(close & impossible & ((factors > 1) | ~others_fall))
+
+
+def _are_mended(values: Floats, factors: Floats, references: Floats, sizes: Floats) -> Mask:
+    """Mark the pressures with a unit fault that are not to be divided by their factors any more."""
+    judged = (factors != 1) & (values > 0)
+    converted, as_sent = _misfit(values / factors, references), _misfit(values, references)
+    fits_as_sent = judged & (as_sent <= converted) & _is_possible(values, sizes)
+    # A pump can move one pressure by as much as a unit would, so a few that seem mended among many are not.
+    if judged.sum() >= LEAST_SENSORS and fits_as_sent.sum() < (1 - LEAST_SHARE) * judged.sum():
+        fits_as_sent &= converted > log(2)
+    return np.asarray(fits_as_sent | (judged & (converted > log(IMPLAUSIBLE_FACTOR))))
 
 
 def _is_plausible(values: Floats, sizes: Floats) -> Mask:

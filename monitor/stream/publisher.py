@@ -73,11 +73,11 @@ class Publisher:
             self.send_raw(site, value)
 
     def play(
-        self, site: Site, stretches: Iterable[Readings], speed: float | None = None, stop: Signal | None = None
+        self, site: Site, batches: Iterable[Readings], speed: float | None = None, stop: Signal | None = None
     ) -> int:
         """Send readings `speed` times as fast as they were taken, or at once, and return how many frames went."""
         pace, frames = _Pace(speed, stop), 0
-        for readings in stretches:
+        for readings in batches:
             while len(readings):
                 if (now := pace.reach(int(readings.times[0]))) is None:
                     return frames

@@ -42,6 +42,16 @@ def test_pressures_in_another_unit_are_a_fault_from_the_first_to_the_last(unit, 
     )
 
 
+def test_a_pressure_that_a_pump_moves_stays_with_the_others_in_their_unit():
+    values, sizes = pressures()
+    values[np.arange(FRAMES) % 20 >= 10, 5] *= 0.72
+    values[WRONG] *= 1.422
+    wrong, _ = screened(SensorKind.PRESSURE, "m", 1.0, values, sizes)
+    assert wrong[60:120].all()
+    assert not wrong[:50].any()
+    assert not wrong[131:].any()
+
+
 @pytest.mark.parametrize("drop", [5, 15, 22, 23, 24])
 def test_a_burst_and_its_repair_are_no_change_of_unit(drop):
     values, sizes = pressures()

@@ -67,17 +67,17 @@ class Fetcher:
         consumer = self._consumer = self._consumer or self._connect(starts)
         self._move_to(consumer, starts)
         messages, notices = poll(consumer, MOST_MESSAGES, patience, LINGER_SECONDS)
-        by_place = defaultdict(list)
+        by_partition = defaultdict(list)
         for message in messages:
-            by_place[message.topic, message.partition].append(message)
+            by_partition[message.topic, message.partition].append(message)
         for tp in starts:
-            if own := by_place[tp]:
+            if own := by_partition[tp]:
                 self._positions[tp] = own[-1].offset + 1
             if (end := consumer.get_watermark_offsets(_spelled(tp), cached=True)[1]) >= 0:
                 self.ends[tp] = end
         troubled = {tp for notice in notices if (tp := self._heed(notice))}
         found = [
-            RecordBatch(tp, start, self._positions[tp], by_place[tp])
+            RecordBatch(tp, start, self._positions[tp], by_partition[tp])
             for tp, start in starts.items()
             if self._positions[tp] != start
         ]

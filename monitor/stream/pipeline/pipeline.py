@@ -24,7 +24,7 @@ from monitor.stream.wire.status import Reply
 
 
 @dataclass
-class Outcome:
+class StepResult:
     events: list[Event] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     replies: list[Reply] = field(default_factory=list)
@@ -44,8 +44,8 @@ class Pipeline:
         self._before_leap: bytes | None = None
         self._starvation, self._pauses = Starvation(), Pauses()
 
-    def take(self, messages: Sequence[Message]) -> Outcome:
-        outcome, decode, align = Outcome(), self._decoder.decode, self._aligner.add
+    def take(self, messages: Sequence[Message]) -> StepResult:
+        outcome, decode, align = StepResult(), self._decoder.decode, self._aligner.add
         for message in messages:
             received = 1000 * message.timestamp
             if message.headers:
@@ -123,20 +123,20 @@ class Pipeline:
     def _newest(self) -> Micros:
         return self._aligner.state.framing.watermark.front
 
-    def _align_parts(self, parts: list[Frames], message: Message, outcome: Outcome) -> None:
+    def _align_parts(self, parts: list[Frames], message: Message, outcome: StepResult) -> None:
         for frames in parts:
             outcome.rejections += [Rejection.of(message, *flaw) for flaw in frames.flaws]
             if frames.columns:
                 self._reject(self._aligner.add(frames, message.offset, message.received()), message, outcome)
 
-    def _reject(self, unused: list[Unused], message: Message, outcome: Outcome) -> None:
+    def _reject(self, unused: list[Unused], message: Message, outcome: StepResult) -> None:
         for reason, detail, readings, offset in unused:
             source = message
             if offset != message.offset:
                 source = Message(message.topic, message.partition, offset, -1, message.key, None)
             outcome.rejections.append(Rejection.of(source, reason, detail, readings))
 
-    def _detect(self, outcome: Outcome) -> None:
+    def _detect(self, outcome: StepResult) -> None:
         readings, decided, marks = self._aligner.take()
         start = 0
         for stop, newest, mark in marks:
@@ -145,14 +145,14 @@ class Pipeline:
             start = stop
         self._update(readings[start:], decided[start:], outcome)
 
-    def _update(self, readings: Readings, decided: Ints, outcome: Outcome) -> None:
+    def _update(self, readings: Readings, decided: Ints, outcome: StepResult) -> None:
         if len(readings):
             outcome.frames += len(readings)
             for event in self._detector.update(readings):
                 frame = min(int(readings.times.searchsorted(event.time)), len(decided) - 1)
                 outcome.events += _not_before(int(decided[frame]), [event])
 
-    def _heed(self, mark: Mark, newest: Micros, outcome: Outcome) -> list[Event]:
+    def _heed(self, mark: Mark, newest: Micros, outcome: StepResult) -> list[Event]:
         match mark:
             case Late(readings):
                 outcome.backfilled += int((readings.values == readings.values).sum())
@@ -169,7 +169,7 @@ class Pipeline:
             case ClockFaults(errors):
                 return self._detector.report_clocks(errors, newest)
 
-    def _obey(self, command: Command, message: Message, outcome: Outcome) -> None:
+    def _obey(self, command: Command, message: Message, outcome: StepResult) -> None:
         try:
             outcome.events += _not_before(self._newest, self._detector.obey(command)) + self._restate_clock_faults()
         except InputError as error:
@@ -178,7 +178,7 @@ class Pipeline:
             if reply_id := message.reply_id():
                 outcome.replies.append(Reply(reply_id, None))
 
-    def _refuse(self, message: Message, reason: Reason, error: InputError, outcome: Outcome) -> None:
+    def _refuse(self, message: Message, reason: Reason, error: InputError, outcome: StepResult) -> None:
         outcome.rejections.append(rejection := Rejection.of(message, reason, str(error)))
         if reply_id := message.reply_id():
             outcome.replies.append(Reply(reply_id, rejection.detail))
@@ -187,7 +187,7 @@ class Pipeline:
         """Raise again those that an operator or a new model has cleared, and that are still there."""
         return self._detector.report_clocks(self._aligner.state.clocks.errors, self._newest)
 
-    def _note_arrivals(self, messages: Sequence[Message], outcome: Outcome) -> None:
+    def _note_arrivals(self, messages: Sequence[Message], outcome: StepResult) -> None:
         watermark, wait = self._aligner.state.framing.watermark, self._aligner.wait
         if outcome.frames:
             self._starvation = Starvation()
@@ -196,7 +196,7 @@ class Pipeline:
         elif messages:
             self._starvation.note(messages[0].received(), messages[-1].received(), outcome.rejections, wait)
 
-    def _settle_orphans(self, outcome: Outcome) -> None:
+    def _settle_orphans(self, outcome: StepResult) -> None:
         for event in outcome.events:
             self._orphans.pop(event.subject, None)
         closed = self._aligner.state.framing.closed

@@ -22,6 +22,6 @@ def publish_files(connection: Connection, site: Site, paths: Sequence[TableSourc
         with Publisher(connection) as publisher:
             return f"{publisher.repeat(site, progress(messages, 'publishing'), speed)} messages"
     table = ReadingsTable(list(paths), site)
-    stretches = (stretch for block in table for stretch in block.batches(FRAMES_PER_TICK))
+    batches = (batch for block in table for batch in block.batches(FRAMES_PER_TICK))
     with Publisher(connection) as publisher:
-        return f"{publisher.play(site, progress(stretches, 'publishing', table.frames, size=len), speed)} frames"
+        return f"{publisher.play(site, progress(batches, 'publishing', table.frames, size=len), speed)} frames"

@@ -24,7 +24,7 @@ from monitor.stream.wire.shapes import LARGEST_MESSAGE, Shape, parse, records
 from monitor.stream.wire.times import checked, read_time
 
 NAMES_SHOWN = 20
-_LAYOUT_CACHE_BYTES = 8 << 20
+_MAP_CACHE_BYTES = 8 << 20
 _USUAL_SHAPE = Shape()
 
 
@@ -45,7 +45,7 @@ _decode_reading = msgspec.json.Decoder(ReadingMessage).decode
 _decode_names = msgspec.json.Decoder(list[str]).decode
 
 
-class Layout(NamedTuple):
+class ColumnMap(NamedTuple):
     """How the sensors that a message names map to the site's."""
 
     width: int
@@ -62,8 +62,8 @@ class Decoder:
     def __init__(self, site: Site) -> None:
         self._name, self._zone = site.name, ZoneInfo(site.timezone)
         self._columns = {name: column for column, name in enumerate(site.names())}
-        self._layouts: dict[tuple[str, ...] | bytes, Layout] = {}
-        self._layout_bytes = 0
+        self._maps: dict[tuple[str, ...] | bytes, ColumnMap] = {}
+        self._map_bytes = 0
         self._stamp: object = None
         self._times: Sequence[Micros] = ()
         self._whole: _WholeFrames | None = None
@@ -95,7 +95,7 @@ class Decoder:
         if stamp != self._stamp or not self._times:
             self._times, self._stamp = (read_time(stamp, self._zone),), stamp
         names, values = (*by_sensor,), [*by_sensor.values()]
-        width, columns, picks, unknown = self._layouts.get(names) or self._lay_out(names)
+        width, columns, picks, unknown = self._maps.get(names) or self._map_columns(names)
         if None in values:
             values = [nan if value is None else value for value in values]
         if picks is not None:
@@ -139,7 +139,7 @@ class Decoder:
             raise InputError(f"binary version {version} with {size} bytes a value is not known")
         times_start = HEADER.size + names_length
         values_start, listed = times_start + 8 * frames, message[HEADER.size : times_start]
-        width, columns, picks, unknown = self._layouts.get(listed) or self._lay_out(listed)
+        width, columns, picks, unknown = self._maps.get(listed) or self._map_columns(listed)
         if not (frames and width) or len(message) != values_start + size * frames * width:
             raise InputError(f"{len(message)} bytes are not {frames} frames of {width} sensors")
         times = struct.unpack_from(f"<{frames}q", message, times_start)
@@ -159,7 +159,7 @@ class Decoder:
         detail = f"{self._name} has no sensor {', '.join(map(repr, unknown[:NAMES_SHOWN]))}"
         return Flaw(Reason.UNKNOWN_SENSOR, detail, len(unknown) * frames)
 
-    def _lay_out(self, listed: tuple[str, ...] | bytes) -> Layout:
+    def _map_columns(self, listed: tuple[str, ...] | bytes) -> ColumnMap:
         names = _decode_names(listed) if isinstance(listed, bytes) else listed
         if len(set(names)) < len(names):
             raise InputError("a sensor is named twice")
@@ -167,31 +167,31 @@ class Decoder:
         places = [place for _, place in known]
         picks = None if places == list(range(len(names))) else places
         unknown = [name for name in names if name not in self._columns]
-        if self._layout_bytes > _LAYOUT_CACHE_BYTES:
-            self._layouts, self._layout_bytes = {}, 0
-        self._layouts[listed] = layout = Layout(len(names), [column for column, _ in known], picks, unknown)
-        self._layout_bytes += 300 + sum(len(name) + 100 for name in names)
-        return layout
+        if self._map_bytes > _MAP_CACHE_BYTES:
+            self._maps, self._map_bytes = {}, 0
+        self._maps[listed] = mapping = ColumnMap(len(names), [column for column, _ in known], picks, unknown)
+        self._map_bytes += 300 + sum(len(name) + 100 for name in names)
+        return mapping
 
     def _expect_whole(self, names: tuple[str, ...]) -> None:
         # msgspec takes no field name that JSON would have to escape.
         if self._whole is None and all(name.isprintable() and not {*name} & {'"', "\\"} for name in names):
-            self._whole = _WholeFrames(names, self._layouts[names])
+            self._whole = _WholeFrames(names, self._maps[names])
         self._expects_whole = True
 
 
 class _WholeFrames:
     """Reads a message that names every sensor into a struct, which is three times as quick as into a dict."""
 
-    def __init__(self, names: Sequence[str], layout: Layout) -> None:
+    def __init__(self, names: Sequence[str], mapping: ColumnMap) -> None:
         renamed = {f"sensor{place}": name for place, name in enumerate(names)}
         fields: list[Any] = [(field, float | None) for field in renamed]
         values = msgspec.defstruct("Values", fields, rename=renamed, forbid_unknown_fields=True, gc=False)
         fields = [("time", str | int | float), ("values", values)]
         self._decode = msgspec.json.Decoder(msgspec.defstruct("Frame", fields, gc=False)).decode
         self._pack = struct.Struct(f"{len(names)}d").pack
-        self._pick = itemgetter(*layout.picks) if layout.picks else tuple
-        self.columns = layout.columns
+        self._pick = itemgetter(*mapping.picks) if mapping.picks else tuple
+        self.columns = mapping.columns
 
     def decode(self, message: bytes) -> tuple[object, Sequence[float]]:
         stamp, by_sensor = astuple(self._decode(message))

@@ -15,7 +15,7 @@ from monitor.core.detector import Monitored, Status
 from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import log, without_secrets
 from monitor.stream.pipeline.arrivals import Coverage
-from monitor.stream.pipeline.pipeline import Outcome, Pipeline
+from monitor.stream.pipeline.pipeline import Pipeline, StepResult
 from monitor.stream.wire.messages import Message
 from monitor.stream.worker.checkpoints import Checkpoint
 from monitor.stream.worker.inbox import Inbox
@@ -88,12 +88,12 @@ class NetworkTask:
         self._runner.close()
         self.inbox.close()
 
-    async def _advance(self, messages: list[Message], checkpoint: bool) -> Outcome:
+    async def _advance(self, messages: list[Message], checkpoint: bool) -> StepResult:
         """Take a step. After a crash at any point, the same messages give the same events again, and none is lost."""
         sink = self._services.sink
         async with self._turn:
             # 1. The detector takes the messages. So far nothing outside this process has changed.
-            outcome = await self._take(messages) if messages else Outcome()
+            outcome = await self._take(messages) if messages else StepResult()
 
             # 2. The broker acknowledges all that came of them. The sink sends only while the lease is valid.
             if outcome.events:
@@ -172,10 +172,10 @@ class NetworkTask:
         if outcome.frames and messages[0].offset > self._guard.last:
             self._retry_seconds = FIRST_RETRY_SECONDS
 
-    async def _take(self, messages: list[Message]) -> Outcome:
+    async def _take(self, messages: list[Message]) -> StepResult:
         if rejection := self._guard.verdict(messages):
             self._checkpoint_due = 0
-            return Outcome(rejections=[rejection])
+            return StepResult(rejections=[rejection])
         try:
             return await self._runner.call(Pipeline.take, messages)
         except Exception as error:
