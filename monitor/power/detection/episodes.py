@@ -5,7 +5,7 @@ It is reviewed just under a second after its latest transient, and once more whe
 
 import numpy as np
 
-from monitor.core.arrays import Floats
+from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import SECOND, Micros
 from monitor.core.readings import Readings
 from monitor.power.detection.frame_buffer import LOOKBACK
@@ -17,11 +17,13 @@ from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES
 from monitor.power.diagnosis.waveforms.review import LEAD, UNSEEN, Recording, Review, Reviewer
 from monitor.power.diagnosis.waveforms.transients import EARLIEST_ONSET, REACH, Transient, waveforms_of
 from monitor.power.physics import flow
+from monitor.power.physics.ambient import LEAST_NOISE, medians
 from monitor.power.physics.channels import Quantity
 from monitor.power.physics.currents import Currents
 
 LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # after a faint step, and back from then
 FAINT = 23.0  # squared standard deviations of a step on one channel alone, from which it begins an episode
+MOST_OTHER_SIGNALS = 200  # than angles, in a recording
 MOST_SUSPECTS = 12  # channels that are looked at
 BEFORE = 2 * SECOND  # the trigger, from when an episode's frames are read
 LEAST_BEFORE = SECOND // 5
@@ -236,6 +238,8 @@ def _recording(watch: Watch, episode: Episode, delay: Micros = 0) -> tuple[Micro
     values = channels.read(table, signals)
     triggered = round((episode.trigger - origin) / interval)
     calm = max(triggered - round(EARLIEST_ONSET * SECOND / interval), triggered // 2)
+    kept = _liveliest(values, signals.quantity == Quantity.ANGLE)
+    signals, values = signals[kept], values[:, kept]
     waveforms = waveforms_of(values, signals.quantity == Quantity.ANGLE, interval / SECOND, calm)
     heard = np.flatnonzero(
         np.all([1 - part.mean(axis=0) >= LEAST_HEARD for part in np.split(waveforms.missing, [triggered])], 0)
@@ -249,6 +253,17 @@ def _recording(watch: Watch, episode: Episode, delay: Micros = 0) -> tuple[Micro
     currents, referenced = Currents.of(channels, table[:calm]), not memory.learned.moving.all()
     return origin, Recording(
         signals[heard], waveforms.of(heard), watch.buses, level.angles, currents, after, referenced
+    )
+
+
+def _liveliest(values: Floats, angles: Mask) -> Ints:
+    """Choose all angles, and the other signals that move most against their noise."""
+    if np.count_nonzero(~angles) <= MOST_OTHER_SIGNALS:
+        return np.arange(len(angles))
+    moves = np.abs(np.diff(values, axis=0))
+    liveliness = np.nan_to_num(np.fmax.reduce(moves, axis=0) / (medians(moves) + LEAST_NOISE))
+    return np.sort(
+        np.argsort(-np.where(angles, np.inf, liveliness), kind="stable")[: angles.sum() + MOST_OTHER_SIGNALS]
     )
 
 

@@ -92,6 +92,8 @@ class Memory:
     aftermath: PostEventWindow | None = None
     level_ratio: float = 0.0
     episode: Episode | None = None
+    contradicted: tuple[int, ...] = ()
+    """The branches whose current did not fit their state at the last window, and that have been weighed for it."""
     look: Micros | None = None
     """When the frames around a faint step have come."""
     recorder: Recorder = field(default_factory=Recorder)

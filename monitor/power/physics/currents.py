@@ -10,6 +10,7 @@ from monitor.power.physics.channels import Channels, Quantity, Signals
 from monitor.power.physics.grid import Complexes, Grid
 
 DEAD_MVA, DEAD_SHARE = 2.0, 0.03  # a line is dead below both: so many MVA, and this share of its current in the model
+IDLE = 1e-5  # pu: that share of the current of a line that carries nothing even when it is closed
 CHARGING_MARGIN = 1.5  # times the current of a line that is open at its far end
 MISWIRED = np.radians(45)  # between a current and the model's; another phase or polarity adds a multiple of 60°
 
@@ -39,7 +40,7 @@ class Currents:
         least = np.minimum(DEAD_MVA / grid.base_mva, DEAD_SHARE * np.abs(self._modelled(grid)))
         states = np.zeros(len(grid.branches), np.int64)
         states[branches[self.magnitudes > 3 * least + CHARGING_MARGIN * np.abs(own - mutual**2 / far_own)]] = 1
-        states[branches[self.magnitudes < least]] = -1
+        states[branches[(self.magnitudes < least) & (least > IDLE)]] = -1
         return states
 
     def wired_right(self, grid: Grid) -> Mask:

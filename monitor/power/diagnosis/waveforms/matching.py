@@ -62,6 +62,7 @@ class Matcher:
         self._responses: dict[bytes, Floats] = {}
         self._covariances: dict[tuple[int, ...], Floats] = {}
         self._unknown = errors.unknown()
+        self._ports = np.unique(np.concatenate([each.ports.ravel() for each in candidates]))
 
     def finalists(self) -> list[Fit]:
         """Return the sequences that fit best, the best first."""
@@ -103,15 +104,14 @@ class Matcher:
         return Transient.at(float(times[best.argmax()])) if best.max() > fits[0].log_odds + FAINT else None
 
     def _columns(self, fit: Fit) -> Floats:
-        ports, terms = fit.sequences.ports[fit.case, None], _terms(fit.sequences)
+        ports, terms = self._ports.searchsorted(fit.sequences.ports[fit.case, None]), _terms(fit.sequences)
         return np.vstack([_combined(self._response(t.waveform), ports, t.direction[fit.case, None]) for t in terms])
 
     def _response(self, waveform: Floats) -> Floats:
-        """Return the waveforms for a real and for an imaginary current into each port, (ports, 2, observed)."""
+        """Return the waveforms for a real and for an imaginary current into each port in use, (ports, 2, observed)."""
         if (key := waveform.tobytes()) not in self._responses:
-            ports = np.arange(len(self._dynamics.port_buses))
-            found = self._dynamics.respond(self._dynamics.port_inputs(ports).ravel(), waveform[None])
-            self._responses[key] = found.reshape(len(ports), 2, -1)
+            found = self._dynamics.respond(self._dynamics.port_inputs(self._ports).ravel(), waveform[None])
+            self._responses[key] = found.reshape(len(self._ports), 2, -1)
         return self._responses[key]
 
     def _screen(self, white: Floats) -> list[Fit]:
@@ -121,7 +121,7 @@ class Matcher:
         def column(waveform: Floats, ports: Ints, currents: Complexes) -> Floats:
             if (key := waveform.tobytes()) not in whitened:
                 whitened[key] = (self._response(waveform).reshape(-1, len(white)) @ white.T).reshape(-1, 2, len(white))
-            return _combined(whitened[key], ports, currents)
+            return _combined(whitened[key], self._ports.searchsorted(ports), currents)
 
         since = np.maximum(self._projection.timeline.cells - self._projection.timeline.transients[0].middle, 0)
         for each in self._candidates:

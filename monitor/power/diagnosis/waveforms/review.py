@@ -24,7 +24,8 @@ from monitor.power.physics.operating_point import estimate
 
 UNSEEN = 0.08  # s at the end of the frames, in which a transient may have begun unnoticed
 LEAD = 0.5  # s before the first transient, which show the swings that were under way
-MOST_BUSES = 150  # that are simulated; the machines beyond them hold still
+MOST_BUSES = 120  # that are simulated; the machines beyond them hold still
+MOST_SEARCHED = 64  # buses among those, at which the event is looked for
 MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes with the cube of their number
 EPICENTRES = 3
 SMALL_FLOW = 0.3  # of the median branch's
@@ -97,6 +98,7 @@ class Reviewer:
         is_angle = signals.quantity[order] == Quantity.ANGLE
         chosen = np.sort(np.append(order[is_angle][:MOST_ANGLES], order[~is_angle][:MOST_OTHERS]))
         self._signals, self._waveforms = signals[chosen], recording.waveforms.of(chosen)
+        self._area = region[:MOST_SEARCHED]
         self._region = np.union1d(region, self._signals.far_buses(grid))
         # Steps of a few MW come all the time, and are far likelier than the trip of a line that carries as little.
         flows = np.abs(point.grid.flows()[:, 0].real)
@@ -157,7 +159,10 @@ class Reviewer:
     def _matcher(self, transients: list[Transient], stop: float, priors: Priors, few: bool) -> Matcher:
         projection = Projection(self._waveforms, transients[0].start - LEAD, stop, transients)
         dynamics = Dynamics(self._grid, self._region, self._signals, projection.step, projection.of_cells)
-        candidates = sequences(dynamics, projection.timeline, priors, self._flow_spreads)
+        area = np.unique(self._grid.ends[np.isfinite(priors.branches)]) if few else self._area
+        candidates = sequences(
+            dynamics, projection.timeline, priors, self._flow_spreads, np.intersect1d(area, self._region)
+        )
         candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not few]
         return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
 

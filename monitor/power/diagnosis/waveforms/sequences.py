@@ -154,10 +154,15 @@ class Timeline:
         return self.pulse(time - TIMING, time + TIMING) / 2
 
 
-def sequences(dynamics: Dynamics, timeline: Timeline, priors: Priors, flow_spreads: Floats) -> list[Sequences]:
-    """`flow_spreads` are the standard deviations of the branches' active powers."""
+def sequences(
+    dynamics: Dynamics, timeline: Timeline, priors: Priors, flow_spreads: Floats, area: Ints
+) -> list[Sequences]:
+    """List what may have happened among the buses of an `area`.
+
+    `flow_spreads` are the standard deviations of the branches' active powers.
+    """
     grid, found = dynamics.grid, list[Sequences]()
-    possible = np.isin(grid.ends, dynamics.region).all(axis=1) & np.isfinite(priors.branches)
+    possible = np.isin(grid.ends, area).all(axis=1) & np.isfinite(priors.branches)
     for first in (State.CLOSED, State.OPEN):
         branches = np.flatnonzero(possible & (grid.closed == (first == State.CLOSED)))
         if len(branches):
@@ -167,7 +172,7 @@ def sequences(dynamics: Dynamics, timeline: Timeline, priors: Priors, flow_sprea
                 if first == State.CLOSED and moves[0][1] in (Fault.FROM_START, Fault.FROM_END):
                     found += [switched.through(each, first, moves) for each in timeline.with_earlier_fault()]
     for transient in timeline.transients:
-        alone = list(_at_buses(dynamics, timeline, transient))
+        alone = list(_at_buses(dynamics, timeline, transient, area))
         if len(transformers := np.flatnonzero(possible & grid.closed & grid.transformer)):
             alone.append(_taps(dynamics, transformers, timeline.step(transient.middle)))
         others = (len(timeline.transients) - 1) * np.log(STAYS)
@@ -298,11 +303,11 @@ def _drawn(timeline: Timeline, start: float, end: float, current: Complexes) -> 
     return [Term(pulse, current, SIZE_SPREAD, 1.0), Term(pulse, 1j * current, FAULT_TURN), *edges]
 
 
-def _at_buses(dynamics: Dynamics, timeline: Timeline, transient: Transient) -> Iterator[Sequences]:
+def _at_buses(dynamics: Dynamics, timeline: Timeline, transient: Transient, area: Ints) -> Iterator[Sequences]:
     """Yield a step of load, one of generation, one of reactive power, and a fault after which nothing is open."""
     grid = dynamics.grid
     live = grid.islands() >= 0
-    places = np.flatnonzero(live[dynamics.region])
+    places = np.flatnonzero(live[dynamics.region] & np.isin(dynamics.region, area))
     buses, ports = dynamics.region[places], np.column_stack([places, places])
     elements: list[tuple[int, ...]] = [(bus,) for bus in buses.tolist()]
     unit = np.outer(1 / dynamics.voltage[places].conj(), [1, 0])
