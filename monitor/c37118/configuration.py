@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 from typing import Any
 
-from monitor.c37118.frames import LARGEST_BODY, Frame, Kind, ProtocolError
+from monitor.c37118.frames import LARGEST_BODY, Frame, FrameType, ProtocolError
 
 LARGEST_CONFIGURATION = 4 << 20
 """In bytes, over all fragments. A full data frame's 8,000 phasors take half of it with the longest names."""
@@ -68,7 +68,7 @@ class Pmu:
 
 @dataclass(frozen=True)
 class Configuration:
-    kind: Kind
+    kind: FrameType
     time_base: int
     """Ticks a second."""
     rate: float
@@ -85,7 +85,7 @@ class ConfigurationReader:
 
     def read(self, frame: Frame) -> Configuration | None:
         """Return None while fragments are to come."""
-        if frame.kind is not Kind.CONFIGURATION_3:
+        if frame.kind is not FrameType.CONFIGURATION_3:
             return _parse(_Cursor(frame.body, frame.kind))
         index, fragments = int.from_bytes(frame.body[:2]), self._fragments
         self._fragments = 0
@@ -105,7 +105,7 @@ class ConfigurationReader:
 @dataclass
 class _Cursor:
     content: bytes
-    kind: Kind
+    kind: FrameType
     at: int = 0
 
     def take(self, layout: str) -> tuple[Any, ...]:
@@ -117,7 +117,7 @@ class _Cursor:
         return values
 
     def name(self) -> str:
-        (length,) = self.take("B") if self.kind is Kind.CONFIGURATION_3 else (16,)
+        (length,) = self.take("B") if self.kind is FrameType.CONFIGURATION_3 else (16,)
         spelt: bytes = self.take(f"{length}s")[0]
         return spelt.partition(b"\0")[0].decode(errors="replace").strip()
 
@@ -138,7 +138,7 @@ def _parse(cursor: _Cursor) -> Configuration:
 
 
 def _pmu(cursor: _Cursor) -> Pmu:
-    third = cursor.kind is Kind.CONFIGURATION_3
+    third = cursor.kind is FrameType.CONFIGURATION_3
     station = cursor.name()
     idcode, format_bits, phasor_count, analog_count, digital_words = cursor.take("H16x4H" if third else "5H")
     phasor_names = [cursor.name() for _ in range(phasor_count)]
@@ -154,7 +154,7 @@ def _pmu(cursor: _Cursor) -> Pmu:
 
 
 def _phasor(name: str, cursor: _Cursor) -> Phasor:
-    if cursor.kind is Kind.CONFIGURATION_3:
+    if cursor.kind is FrameType.CONFIGURATION_3:
         code, scale, rotation = cursor.take("2xBxff")
         return Phasor(name, not code & 8, scale, rotation, code & 7 == _POSITIVE_SEQUENCE)
     (unit,) = cursor.take("I")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.c37118.configuration import Configuration, Format
-from monitor.c37118.frames import Frame, Kind
+from monitor.c37118.frames import Frame, FrameType
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND, Micros
 
@@ -47,7 +47,7 @@ class _Numbers:
         return np.where(self._floating, floats, integers * self._scale + self._offset)
 
 
-class Layout:
+class DataFormat:
     """Where a configuration puts each value. Channels of one kind are numbered through all the PMUs in order."""
 
     def __init__(self, configuration: Configuration) -> None:
@@ -65,7 +65,7 @@ class Layout:
                 phasors.append(_Number(word + width, width, 1e-4 if is_polar else phasor.scale))
                 polar.append(is_polar)
                 # Frame 3 gives X' = Y·X·exp(-jθ) for either format, and frame 2's unit is for integers alone.
-                scaled = width == 2 and configuration.kind is Kind.CONFIGURATION_3 and phasor.scale > 0
+                scaled = width == 2 and configuration.kind is FrameType.CONFIGURATION_3 and phasor.scale > 0
                 adjustments.append((phasor.scale if scaled else 1) * np.exp(-1j * phasor.rotation))
                 word += 2 * width
             frequencies.append(_Number(word, frequency_width, 1e-3, pmu.nominal_hz))
@@ -102,7 +102,7 @@ class Layout:
 class Measurements:
     """Data frames of one stream in the order received. Each array has a row for each frame, and NaN where absent."""
 
-    layout: Layout
+    layout: DataFormat
     times: Ints
     time_flags: Ints
     words: NDArray[np.uint16]

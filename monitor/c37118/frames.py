@@ -21,7 +21,7 @@ class ProtocolError(ValueError):
     """A frame with a good checksum whose content makes no sense."""
 
 
-class Kind(IntEnum):
+class FrameType(IntEnum):
     DATA = 0
     HEADER = 1
     CONFIGURATION_1 = 2
@@ -38,7 +38,7 @@ class Command(IntEnum):
 
 
 class Frame(NamedTuple):
-    kind: Kind
+    kind: FrameType
     idcode: int
     second: int
     """Since 1970."""
@@ -57,7 +57,7 @@ class Frame(NamedTuple):
 
 def encode_command(command: Command, idcode: int, second: int) -> bytes:
     version = 2 if command is Command.SEND_CONFIGURATION_3 else 1
-    return Frame(Kind.COMMAND, idcode, second, 0, 0, command.to_bytes(2)).encode(version)
+    return Frame(FrameType.COMMAND, idcode, second, 0, 0, command.to_bytes(2)).encode(version)
 
 
 class Framer:
@@ -85,8 +85,8 @@ class Framer:
             else:
                 _, code, _, idcode, second, fraction = HEADER.unpack_from(buffer, at)
                 body = buffer[at + HEADER.size : at + size - 2]
-                frames.append(Frame(Kind(code >> 4), idcode, second, fraction & 0xFFFFFF, fraction >> 24, body))
-                if frames[-1].kind is Kind.DATA:
+                frames.append(Frame(FrameType(code >> 4), idcode, second, fraction & 0xFFFFFF, fraction >> 24, body))
+                if frames[-1].kind is FrameType.DATA:
                     self._usual_start = buffer[at : at + 6]
                 at, used, failures = at + size, used + size, 0
         else:

@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 from monitor.c37118.configuration import Configuration, ConfigurationReader
-from monitor.c37118.data import Layout, Measurements
-from monitor.c37118.frames import Command, Frame, Kind, ProtocolError
+from monitor.c37118.data import DataFormat, Measurements
+from monitor.c37118.frames import Command, Frame, FrameType, ProtocolError
 from monitor.c37118.quality import CONFIGURATION_CHANGE
 
 HELD_FRAMES = 256
@@ -15,7 +15,10 @@ HELD_FRAMES = 256
 REQUESTS_A_TICK = 4
 """Keeps a PMU whose data never fits its configuration from being asked again at every frame."""
 
-_REQUESTS = {Kind.CONFIGURATION_2: Command.SEND_CONFIGURATION_2, Kind.CONFIGURATION_3: Command.SEND_CONFIGURATION_3}
+_REQUESTS = {
+    FrameType.CONFIGURATION_2: Command.SEND_CONFIGURATION_2,
+    FrameType.CONFIGURATION_3: Command.SEND_CONFIGURATION_3,
+}
 
 
 class Complaint(NamedTuple):
@@ -32,13 +35,13 @@ class Session:
     asked for again. Both edges count, because the 2005 standard raises the flag after a change and 2011's before.
     """
 
-    def __init__(self, idcode: int, preferred: Kind = Kind.CONFIGURATION_2) -> None:
+    def __init__(self, idcode: int, preferred: FrameType = FrameType.CONFIGURATION_2) -> None:
         self.silent_ticks = 0
         """Calls of `tick` in a row that found no new measurements."""
         self._idcode = idcode
         self._kinds = sorted(_REQUESTS, key=lambda kind: kind is not preferred)
         self._reader = ConfigurationReader()
-        self._layout: Layout | None = None
+        self._layout: DataFormat | None = None
         self._current = self._flowing = False
         self._change_flags: bytes | None = None
         self._held: deque[Frame] = deque(maxlen=HELD_FRAMES)
@@ -63,7 +66,7 @@ class Session:
             if idcode != self._idcode:
                 if not self._current:
                     outputs.append(Complaint("frames come with another IDCODE than the one in the address"))
-            elif kind is Kind.DATA:
+            elif kind is FrameType.DATA:
                 outputs += self._data(list(run))
             elif kind in _REQUESTS:
                 outputs += (output for frame in run for output in self._configuration(frame))
@@ -91,7 +94,7 @@ class Session:
         outputs: list[Output] = [] if self._current else [Command.START]
         before = self._layout
         if self._layout is None or configuration != known:
-            self._layout = Layout(configuration)
+            self._layout = DataFormat(configuration)
             outputs.append(configuration)
         # After a change, only a new size shows that a held frame is not from before it.
         certain = before is not None and (before is self._layout or before.size != self._layout.size)

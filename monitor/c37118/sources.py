@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
-from monitor.c37118.frames import Kind
+from monitor.c37118.frames import FrameType
 from monitor.core.errors import InputError
 
 _PORTS = {"tcp": 4712, "udp": 4713, "spontaneous": 4713}
-_CONFIGURATIONS = {"2": Kind.CONFIGURATION_2, "3": Kind.CONFIGURATION_3}
+_CONFIGURATIONS = {"2": FrameType.CONFIGURATION_2, "3": FrameType.CONFIGURATION_3}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Source:
     idcode: int
     listen: int | None
     """The local UDP port that data comes to, where 0 is any, or None if it all comes over TCP."""
-    configuration: Kind
+    configuration: FrameType
 
 
 def parse_sources(addresses: Sequence[str]) -> list[Source]:

@@ -71,7 +71,7 @@ def c37118(
     async def run(relay: Bridge) -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            loop.add_signal_handler(number, stop.set)
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
         if isinstance(seconds, float):
             loop.call_later(seconds, stop.set)
         await relay.run(stop)

@@ -10,7 +10,7 @@ from monitor.core.errors import InputError
 from monitor.graph.checks import number_faults
 from monitor.graph.heat import HeatModel
 from monitor.graph.incremental import EdgeModel
-from monitor.graph.likelihood import Model
+from monitor.graph.likelihood import CovarianceModel
 from monitor.graph.responses import Field, Smoothed, inverse_of, solver
 from monitor.graph.topology import Graph
 
@@ -25,7 +25,7 @@ class GraphFilter(ABC):
         """Return h(λ)."""
 
     @abstractmethod
-    def model(self, graph: Graph, signal_var: float, noise_var: float) -> Model: ...
+    def model(self, graph: Graph, signal_var: float, noise_var: float) -> CovarianceModel: ...
 
     def scores(self, graph: Graph, covariance: Floats, signal_var: float, noise_var: float) -> Floats:
         """Return l - ρ for the loss of each edge."""
@@ -39,7 +39,7 @@ class GMRF(GraphFilter):
     def gain(self, frequencies: Floats) -> Floats:
         return np.where(frequencies > 0, frequencies, np.inf) ** -0.5
 
-    def model(self, graph: Graph, signal_var: float, noise_var: float) -> Model:
+    def model(self, graph: Graph, signal_var: float, noise_var: float) -> CovarianceModel:
         return EdgeModel(graph, Field(signal_var, noise_var))
 
     def scores(self, graph: Graph, covariance: Floats, signal_var: float, noise_var: float) -> Floats:
@@ -63,7 +63,7 @@ class Tikhonov(GraphFilter):
     def gain(self, frequencies: Floats) -> Floats:
         return 1 / (1 + self.alpha * frequencies)
 
-    def model(self, graph: Graph, signal_var: float, noise_var: float) -> Model:
+    def model(self, graph: Graph, signal_var: float, noise_var: float) -> CovarianceModel:
         return EdgeModel(graph, Smoothed(signal_var, noise_var, self.alpha))
 
 
@@ -76,5 +76,5 @@ class Heat(GraphFilter):
     def gain(self, frequencies: Floats) -> Floats:
         return np.exp(-self.tau * frequencies)
 
-    def model(self, graph: Graph, signal_var: float, noise_var: float) -> Model:
+    def model(self, graph: Graph, signal_var: float, noise_var: float) -> CovarianceModel:
         return HeatModel(graph, self.tau, signal_var, noise_var)

@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Mask
 from monitor.graph.likelihood import Gaussian, low_rank_scores
-from monitor.graph.responses import Response, Solver, inverse_of, solver
+from monitor.graph.responses import Solver, Transfer, inverse_of, solver
 from monitor.graph.topology import Graph
 
 
@@ -30,7 +30,7 @@ class Factors:
 class EdgeModel:
     """What a response looks like on one topology. It holds no data, so one model serves any number of covariances."""
 
-    def __init__(self, graph: Graph, response: Response, factors: Factors | None = None) -> None:
+    def __init__(self, graph: Graph, response: Transfer, factors: Factors | None = None) -> None:
         self.graph = graph
         self.response = response
         self.factors = factors or self._factorise()

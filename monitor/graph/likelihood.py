@@ -14,7 +14,7 @@ from monitor.core.errors import InputError
 from monitor.graph.topology import Graph
 
 
-class Hypothesis(Protocol):
+class ScoredTopology(Protocol):
     """One topology, held against one sample covariance."""
 
     @property
@@ -26,7 +26,7 @@ class Hypothesis(Protocol):
     def toggled(self, edge: int) -> Self: ...
 
 
-class Model(Protocol):
+class CovarianceModel(Protocol):
     """The covariance that one topology gives, and how each edge would change it."""
 
     @property
@@ -38,9 +38,9 @@ class Model(Protocol):
     def change(self, edge: int) -> tuple[Floats, Floats]:
         """Return Vᵀ (rank, channels) and K (rank, rank) such that losing the edge adds V·K·Vᵀ to the covariance."""
 
-    def given(self, covariance: Floats) -> Hypothesis: ...
+    def given(self, covariance: Floats) -> ScoredTopology: ...
 
-    def toggled(self, edge: int) -> "Model": ...
+    def toggled(self, edge: int) -> "CovarianceModel": ...
 
 
 class Gaussian:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from monitor.core.arrays import Floats, Mask
-from monitor.graph.likelihood import Model, low_rank_scores
+from monitor.graph.likelihood import CovarianceModel, low_rank_scores
 from monitor.graph.topology import Graph
 
 
@@ -20,14 +20,14 @@ class LocalHypothesis:
     After a pick, the suspects are the edges that scored above zero and those that touch the pick's neighbourhood.
     """
 
-    model: Model
+    model: CovarianceModel
     covariance: Floats
     near: sparse.csr_array
     """(edges, nodes): each edge's neighbourhood in the original graph."""
     suspects: Mask
 
     @classmethod
-    def of(cls, model: Model, covariance: Floats, beta: int) -> Self:
+    def of(cls, model: CovarianceModel, covariance: Floats, beta: int) -> Self:
         graph = model.graph
         identity = sparse.eye_array(graph.nodes, dtype=bool, format="csr")
         near, step = identity[graph.tails] + identity[graph.heads], identity + graph.laplacian.astype(bool)

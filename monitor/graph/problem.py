@@ -13,7 +13,7 @@ from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.graph.checks import adjacency_faults, covariance_faults, number_faults, symmetric_matrix
 from monitor.graph.filters import GraphFilter
-from monitor.graph.likelihood import Model
+from monitor.graph.likelihood import CovarianceModel
 from monitor.graph.spectrum import Spectrum, likeliest_variances, spectral_fit
 from monitor.graph.topology import Graph
 
@@ -112,7 +112,7 @@ class Problem:
         energies[levels:islands] = energies[:islands].sum() / max(islands - levels, 1)
         return self.graph_filter.gain(spectrum.frequencies[levels:]) ** 2, energies[levels:]
 
-    def floored_model(self, signal_var: float, noise_var: float) -> tuple[Model, Floats]:
+    def floored_model(self, signal_var: float, noise_var: float) -> tuple[CovarianceModel, Floats]:
         """Return a model that has enough noise to be searched, and the noise that the data needs to match it."""
         energy = self.covariance.trace() - self.covariance.sum() / self.graph.nodes
         least = LEAST_NOISE * max(energy, signal_var * self.graph_filter.gain(np.zeros(1)).item()) or LEAST_NOISE

@@ -49,7 +49,7 @@ def _factorised(matrix: sparse.csc_array) -> Solver:
     return factors.solve
 
 
-class Response(Protocol):
+class Transfer(Protocol):
     @property
     def alpha(self) -> float | None:
         """Which G the model is built on; see `solver`."""

@@ -13,9 +13,9 @@ import numpy as np
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.progress import progress
-from monitor.graph.likelihood import Hypothesis
+from monitor.graph.likelihood import ScoredTopology
 
-H = TypeVar("H", bound=Hypothesis)
+H = TypeVar("H", bound=ScoredTopology)
 
 LEAST_GAIN = 1e-6
 """In log odds. A move must gain more, so that rounding can't decide between edges that look the same."""
@@ -24,7 +24,7 @@ MOST_TOPOLOGIES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Finding(Generic[H]):
+class EdgeSet(Generic[H]):
     edges: tuple[int, ...]
     """The edges that differ from the starting topology."""
     log_odds: float
@@ -33,10 +33,10 @@ class Finding(Generic[H]):
     rivals: tuple[Floats, ...] = ()
     """From `search`, for each edge found: the log odds of every edge in its place, against none there."""
 
-    def moved(self, edge: int, gain: float) -> "Finding[H]":
+    def moved(self, edge: int, gain: float) -> "EdgeSet[H]":
         """Add the edge, or take it back if it is here."""
         edges = tuple(kept for kept in self.edges if kept != edge) if edge in self.edges else (*self.edges, edge)
-        return Finding(edges, self.log_odds + float(gain), self.hypothesis.toggled(edge))
+        return EdgeSet(edges, self.log_odds + float(gain), self.hypothesis.toggled(edge))
 
     def gains(self, samples: float, prior: float | Floats, *, take_back: bool = False) -> Floats:
         """Return what each move adds to the log odds."""
@@ -45,9 +45,9 @@ class Finding(Generic[H]):
         return samples / 2 * self.hypothesis.scores(np.isfinite(charges)) + charges
 
 
-def greedy(start: H, samples: float, prior: float | Floats, limit: int | None = None) -> Finding[H]:
+def greedy(start: H, samples: float, prior: float | Floats, limit: int | None = None) -> EdgeSet[H]:
     """Toggle the best edge for as long as that gains. With a prior of 0 this is the paper's first algorithm."""
-    current = Finding((), 0.0, start)
+    current = EdgeSet((), 0.0, start)
     while len(current.edges) != limit:
         gains = current.gains(samples, prior)
         if gains.max(initial=0) <= LEAST_GAIN:
@@ -56,9 +56,9 @@ def greedy(start: H, samples: float, prior: float | Floats, limit: int | None = 
     return current
 
 
-def search(start: H, samples: float, prior: float | Floats, limit: int | None = None) -> Finding[H]:
+def search(start: H, samples: float, prior: float | Floats, limit: int | None = None) -> EdgeSet[H]:
     """Climb the posterior: as `greedy`, but also take back a pick that stops paying, and swap one for a better."""
-    current = empty = Finding((), 0.0, start)
+    current = empty = EdgeSet((), 0.0, start)
     visited = set()
     while True:
         here = frozenset(current.edges)
@@ -78,18 +78,18 @@ def search(start: H, samples: float, prior: float | Floats, limit: int | None = 
                 current = without.moved(int(odds.argmax()), odds.max())
                 break
         else:
-            return Finding(current.edges, current.log_odds, current.hypothesis, tuple(rivals))
+            return EdgeSet(current.edges, current.log_odds, current.hypothesis, tuple(rivals))
 
 
-def exhaustive(start: H, samples: float, prior: float | Floats, limit: int | None = None) -> Finding[H]:
+def exhaustive(start: H, samples: float, prior: float | Floats, limit: int | None = None) -> EdgeSet[H]:
     """Try every set of edges. With a prior of 0 this is the paper's maximum-likelihood rule."""
     edges = len(start.graph.out)
     size = edges if limit is None else min(limit, edges)
     if sum(comb(edges, count) for count in range(min(size, 32))) > MOST_TOPOLOGIES:
         raise InputError(f"there are too many sets of up to {size} of {edges} edges to try them all; ask for fewer")
-    best = Finding((), 0.0, start)
+    best = EdgeSet((), 0.0, start)
 
-    def extend(found: Finding[H]) -> None:
+    def extend(found: EdgeSet[H]) -> None:
         nonlocal best
         later = np.arange(edges) > max(found.edges, default=-1)
         gains = found.gains(samples, np.where(later, prior, -np.inf))

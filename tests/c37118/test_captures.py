@@ -8,7 +8,7 @@ import pytest
 
 from monitor.c37118.configuration import Format
 from monitor.c37118.data import Measurements
-from monitor.c37118.frames import Command, Framer, Kind, encode_command
+from monitor.c37118.frames import Command, Framer, FrameType, encode_command
 from monitor.c37118.session import Session
 
 STATUS_FIELDS = {
@@ -95,6 +95,8 @@ def test_every_value_equals_zeek_s(shared, capture):
 
 def test_our_commands_equal_a_real_client_s(shared):
     sent = [
-        data for _, data in payloads(shared / "data/power/c37118/C37.118_1PMU_TCP.pcap") if data[1] >> 4 == Kind.COMMAND
+        data
+        for _, data in payloads(shared / "data/power/c37118/C37.118_1PMU_TCP.pcap")
+        if data[1] >> 4 == FrameType.COMMAND
     ]
     assert sent[:2] == [encode_command(command, 241, 0) for command in (Command.SEND_CONFIGURATION_2, Command.START)]

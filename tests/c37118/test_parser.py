@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from monitor.c37118.configuration import Configuration, ConfigurationReader
 from monitor.c37118.data import Measurements
-from monitor.c37118.frames import Command, Frame, Framer, Kind, ProtocolError
+from monitor.c37118.frames import Command, Frame, Framer, FrameType, ProtocolError
 from monitor.c37118.quality import CLOCK_ERROR, objections
 from monitor.c37118.session import HELD_FRAMES, REQUESTS_A_TICK, Complaint, Session
 from tests.c37118.device import CFG2, CFG3, DATA, EPOCH, VOLTS, Station, Stream, frame
@@ -129,7 +129,7 @@ def test_a_lost_fragment_is_noticed(lost):
 
 def test_endless_fragments_are_refused():
     reader = ConfigurationReader()
-    fragments = (Frame(Kind.CONFIGURATION_3, 7, 0, 0, 0, n.to_bytes(2) + bytes(60_000)) for n in range(1, 100))
+    fragments = (Frame(FrameType.CONFIGURATION_3, 7, 0, 0, 0, n.to_bytes(2) + bytes(60_000)) for n in range(1, 100))
     with pytest.raises(ProtocolError, match="limit"):
         list(map(reader.read, fragments))
 

@@ -57,3 +57,13 @@ def test_placing_adds_to_the_pmus_that_exist(odd):
     assert DOMAIN.place(odd, (), 0).summary["unseen"] == 10
     with pytest.raises(InputError, match="only 7 energised buses"):
         DOMAIN.place(odd, existing, 8)
+
+
+def test_currents_name_more_lines_and_new_pmus_send_them_too(quarter, rich):
+    assert rich.report()["named_alone"] > quarter.report()["named_alone"]
+    placed = DOMAIN.place(rich.network, rich.site.sensors, 1)
+    (bus,) = (sensor.element for sensor in placed.added if sensor.kind == "angle")
+    lines = {sensor.element for sensor in placed.added if sensor.kind == "current"}
+    assert len(lines) == np.count_nonzero(rich.network.ends == rich.network.buses.index(bus))
+    assert all(line.startswith(f"{bus}-") for line in lines)
+    assert placed.summary["named_alone"] > DOMAIN.place(rich.network, rich.site.sensors, 0).summary["named_alone"]

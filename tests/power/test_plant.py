@@ -9,9 +9,9 @@ from monitor import InputError
 from monitor.core.clock import HOUR, SECOND
 from monitor.power.physics import flow
 from monitor.power.physics.angles import relative, wrap
-from simulators.scenario import Fault, FaultKind, Scenario
+from simulators.scenario import Fault, FaultKind, Filters, Scenario
 from simulators.simulation import Simulation
-from tests.power.rig import at, fault, fitted, grid, simulate
+from tests.power.rig import CASES, at, fault, fitted, grid, simulate
 
 TRIP = FaultKind.TRIP
 ONE_ISLAND = np.zeros(39, int)
@@ -70,3 +70,28 @@ def test_a_case_that_is_close_to_collapse_runs_at_its_daily_peak_and_still_diffe
 def test_a_load_that_the_grid_cannot_carry_is_refused(full):
     with pytest.raises(InputError, match="would collapse"):
         simulate(full, 1, load_scale=5)
+
+
+def test_currents_are_those_of_pandapowers_flow_before_and_after_a_trip():
+    pandapower = pytest.importorskip("pandapower")
+    net, model = pandapower.from_json(CASES / "case39.json"), fitted(grid(), ("2", "7"), everything=True)
+    readings = simulate(model, 40, fault(FaultKind.TRIP, "2-3", 2), model_error=0, noise=0)
+    values = dict(zip(model.site.names(), readings.values[[0, -1]].T, strict=True))
+    lines = {f"{a + 1}-{b + 1}": row for row, a, b in net.line[["from_bus", "to_bus"]].itertuples()}
+    for frame in (0, 1):
+        pandapower.runpp(net, numba=False)
+        for line in ("2-3", "2-25", "7-8"):
+            assert values[f"current_{line}"][frame] == pytest.approx(
+                1000 * net.res_line.i_from_ka[lines[line]], rel=0.06
+            )
+        assert values["voltage_2"][frame] == pytest.approx(net.res_bus.vm_pu[1], abs=0.002)
+        net.line.loc[lines["2-3"], "in_service"] = False
+
+
+@pytest.mark.parametrize(("filters", "frames"), [("p", (1, 2)), ("m", (5, 10))])
+def test_filters_spread_a_step_over_frames_on_both_sides_of_it(filters, frames):
+    model, trip = fitted(grid(), ("2", "3")), fault(FaultKind.TRIP, "2-3", 1.01)
+    sharp, spread = (simulate(model, 2, trip, noise=0, filters=Filters(each)).values for each in ("none", filters))
+    changed = np.flatnonzero(np.abs(spread - sharp).max(axis=1) > 0.002)
+    assert frames[0] <= len(changed) <= frames[1]
+    assert changed[0] <= 30 <= changed[-1]

@@ -1,4 +1,4 @@
-"""Case files as they are published, and as they go wrong."""
+"""CaseTables files as they are published, and as they go wrong."""
 
 import json
 import subprocess

@@ -19,7 +19,7 @@ from monitor.core.events import Kind
 from monitor.core.files.names import Names, from_other_end
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.power.detection import episodes, orders, steps, windows
+from monitor.power.detection import episodes, orders, recordings, steps, windows
 from monitor.power.detection.fitting import GAP, Parameters, heard_in
 from monitor.power.detection.frame_buffer import LOOKBACK, WINDOW_FRAMES, FrameBuffer
 from monitor.power.detection.jumps import first_jump, increments_of
@@ -173,9 +173,9 @@ class PowerDetector(Detector[Memory]):
         if alarm == Alarm.TURNING:
             memory.due = now + SHORT_WINDOW
         if memory.look is not None and now >= memory.look:
-            memory.look, step = None, step or episodes.faint_step(watch)
+            memory.look, step = None, step or recordings.faint_step(watch)
         elif alarm == Alarm.FAINT and memory.look is None and not memory.aftermath:
-            memory.look = now + episodes.LOOK_AFTER
+            memory.look = now + recordings.LOOK_AFTER
         if jump == start + count - 1:
             self._begin_jump()
         elif step and step - buffer.jumped > STEP_WIDTH + episodes.RINGING and not watch.out_of_step:

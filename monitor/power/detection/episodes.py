@@ -1,61 +1,39 @@
 """An episode is all that happens from a first step until the grid is quiet: a fault, breakers that open, a reclosing.
 
-It is reviewed just under a second after its latest transient, and once more when no other has followed.
+It is reviewed just under a second after its first transient, and as long after each further one. If doubt is left, it
+is reviewed a last time when no other transient has followed. Each review brings the events into line with its verdict.
 """
 
 import numpy as np
 
-from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import SECOND, Micros
-from monitor.core.readings import Readings
 from monitor.power.detection.frame_buffer import LOOKBACK
-from monitor.power.detection.watch import LEAST_CLOCK_JUMP, SHORT_WINDOW, Episode, Watch
+from monitor.power.detection.recordings import BEFORE, FAINT, recording_of
+from monitor.power.detection.watch import LEAST_CLOCK_JUMP, SHORT_WINDOW, WINDOW, Episode, Watch
 from monitor.power.diagnosis.clocks import lone_jump
-from monitor.power.diagnosis.levels import level_of
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES
 from monitor.power.diagnosis.waveforms.review import LEAD, UNSEEN, Recording, Review, Reviewer
-from monitor.power.diagnosis.waveforms.transients import EARLIEST_ONSET, REACH, Transient, waveforms_of
+from monitor.power.diagnosis.waveforms.transients import REACH, Transient
 from monitor.power.physics import flow
-from monitor.power.physics.ambient import LEAST_NOISE, medians
-from monitor.power.physics.channels import Quantity
-from monitor.power.physics.currents import Currents
 
-LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # after a faint step, and back from then
-FAINT = 23.0  # squared standard deviations of a step on one channel alone, from which it begins an episode
-MOST_OTHER_SIGNALS = 200  # than angles, in a recording
-MOST_SUSPECTS = 12  # channels that are looked at
-BEFORE = 2 * SECOND  # the trigger, from when an episode's frames are read
-LEAST_BEFORE = SECOND // 5
-FIRST_LOOK = 6 * SECOND // 10  # after the trigger
+FIRST_LOOK = 6 * SECOND // 10  # after the trigger, when the transients are timed
 RIPE = 0.92  # s after a transient began, when it is reviewed
-QUIET = 1.1  # s more without another, which end the episode; single-pole reclosing waits about a second
-RINGING = SECOND // 5  # after a transient, before the frames are of use to the next episode
+QUIET = 11 * SECOND // 10  # more without another, which end the episode; a single pole recloses after about a second
 SAME_TIME = SECOND // 10  # by which a transient's start may differ between two looks
+RINGING = SECOND // 5  # after a transient, before the frames are of use to the next episode
 LONGEST_DEAD_TIME = 13 * SECOND // 10  # from a fault to a fast reclosing
 LONGEST = 4 * SECOND
-LEAST_HEARD = 0.6  # of its frames before the trigger and of those after, for a signal to be used
-LINE_CERTAINTY = 0.5  # the probability that some line opened, from which the likeliest is named
-CERTAINTY = 0.7  # ...that anything happened, from which it is a disturbance
-LEAST_STRENGTH = 0.45  # of a transient that is reviewed
-NOTABLE = 10.0  # times the limit for noise: a smaller step that may be no line's raises nothing
-WORTH_WAITING = 0.1  # the probability of an outage from which a doubtful step is left to the covariance test
-LONE_CERTAINTY = 0.95  # claimed for a clock when nothing else moved
-ROUTINE = 0.9  # ...of a tap change, from which nothing is raised
 
+# Real grids take steps of a few MW all the time, so one that is no line's raises nothing below this strength.
+NOTABLE = 10.0
 
-def faint_step(watch: Watch) -> Micros | None:
-    """Look at the latest frames for a step in any angle, and return its time."""
-    frames, bends = watch.memory.recorder.since(watch.now - LOOKED_AT, watch.channels.width), watch.memory.learned.bends
-    if bends is None or len(frames) < 2 * LOOKBACK:
-        return None
-    order = np.argsort(-watch.memory.trend.excess(watch.channels, watch.now, bends, watch.believed), kind="stable")
-    columns = watch.channels.angles[order[watch.believed[order] >= 0][:MOST_SUSPECTS]]
-    angles, interval = _evenly(Readings(frames.times, frames.values[:, columns]), watch.memory.learned.interval)
-    calm = len(angles) - round((LOOK_AFTER + EARLIEST_ONSET * SECOND) / interval)
-    steps = waveforms_of(angles, np.ones(angles.shape[1], dtype=bool), interval / SECOND, calm).steps.max(axis=1)
-    steps[: max(calm, 0)] = 0
-    return int(frames.times[0] + steps.argmax() * interval) if steps.max() > FAINT + 2 * np.log(len(order)) else None
+LINE_CERTAINTY = 0.7  # the probability that some line opened, from which the likeliest is named...
+STILL_NAMED = 0.4  # ...down to which it stays so...
+WORTH_WAITING = 0.1  # ...and from which a doubtful step is left to the covariance test
+CERTAINTY = 0.7  # the probability that anything happened, from which it is a disturbance
+ROUTINE = 0.9  # the probability of a tap change, from which nothing is raised
+LONE_CERTAINTY = 0.95  # claimed for a clock's jump when nothing else moved
 
 
 def follows_fault(watch: Watch, trigger: Micros) -> bool:
@@ -67,67 +45,25 @@ def follows_fault(watch: Watch, trigger: Micros) -> bool:
 
 
 def begin(watch: Watch, trigger: Micros) -> None:
-    memory, earliest, due = watch.memory, watch.memory.tape.jumped + RINGING, trigger + FIRST_LOOK
-    if follows_fault(watch, trigger) and memory.aftermath:
-        trigger, earliest, memory.aftermath = (
-            memory.aftermath.onset,
-            memory.aftermath.onset - BEFORE + SECOND // 2,
-            None,
-        )
-    memory.look, memory.episode = None, Episode(trigger, due, memory.ledger.closed.copy(), earliest)
+    memory = watch.memory
+    episode = Episode(trigger, trigger + FIRST_LOOK, memory.ledger.closed.copy(), memory.tape.jumped + RINGING)
+    if memory.aftermath and follows_fault(watch, trigger):
+        episode.trigger, memory.aftermath = memory.aftermath.onset, None
+        episode.earliest = episode.trigger - BEFORE + SECOND // 2  # the recorder has let go of older frames
+    memory.look, memory.episode = None, episode
 
 
 def follow(watch: Watch, episode: Episode) -> None:
     """Look at an episode that is due, and either end it or say when it is due again."""
-    if (recorded := _recording(watch, episode)) is None:
-        return end(watch)
-    origin, recording = recorded
-    transients = recording.waveforms.transients((episode.trigger - origin) / SECOND)
-    if _blame_clocks(watch, recording, transients, origin):
-        return follow(watch, episode)
-    # Swings and frozen PMUs set off the trigger too, but leave no step. After an event, a faint one is a swing's.
-    if episode.reviewed is None and max(each.strength for each in transients) < (
-        1 if watch.memory.aftermath else LEAST_STRENGTH
-    ):
-        return end(watch)
-    ripe = _time(origin, transients[-1].start + RIPE)
-    due = _time(origin, transients[0].start + RIPE) if episode.reviewed is None else ripe
-    if watch.now < due <= episode.trigger + LONGEST:
-        episode.due = due
-        return None
-    delay = int(watch.memory.learned.delays.max(initial=0)) * SECOND
-    quiet = min(ripe + round(QUIET * SECOND) + delay, episode.trigger + LONGEST + delay)
-    last = episode.reviewed is not None and (
-        episode.reviewed >= ripe - SAME_TIME or watch.now >= episode.trigger + LONGEST
-    )
-    if last and watch.now < quiet - SAME_TIME:
-        episode.due = quiet
-        return None
-    if last and episode.settled:
-        return end(watch)
-    if last and delay:
-        origin, recording = _recording(watch, episode, delay) or recorded
-        transients = recording.waveforms.transients((episode.trigger - origin) / SECOND)
-    episode.reviewed, stop = watch.now, recording.waveforms.times[-1] - UNSEEN
-    while len(transients) > 1 and transients[-1].end > stop - UNSEEN:
-        stop = min(stop, transients.pop().start - UNSEEN)
-    reviewer = Reviewer(flow.switched(watch.case, episode.closed), recording, watch.hints(episode.closed))
-    earlier = episode.verdict
-    if last and delay:  # the late PMUs have their say on which line it was
-        early = min(stop, transients[0].start + RIPE - UNSEEN)
-        earlier = reviewer.review(
-            [each for each in transients if each.end < early - UNSEEN] or transients[:1], early
-        ).verdict
-    review = reviewer.review(transients, stop, earlier)
-    foreign = [
-        each.strength > NOTABLE and not own for each, own in zip(review.transients, review.explains, strict=True)
-    ]
-    if len(transients) > 1 and any(foreign):
-        return _split(watch, episode, reviewer, review.transients, max(foreign.index(True), 1), origin)
-    if not _write(watch, episode, review, origin) or last:
-        return end(watch)
-    episode.due = ripe if watch.now < ripe - SAME_TIME else max(quiet, watch.now + 1)
-    return None
+    while recording := recording_of(watch, episode):
+        transients = recording.transients(episode.trigger)
+        if not _blame_clocks(watch, recording, transients):
+            if due := _next_look(watch, episode, recording, transients):
+                episode.due = max(due, watch.now + 1)
+                return
+            break
+    if watch.memory.episode is episode:
+        end(watch)
 
 
 def end(watch: Watch) -> None:
@@ -149,10 +85,67 @@ def end(watch: Watch) -> None:
     if alone or episode.switched or episode.verdict.probability(Cause.UNKNOWN) < 0.5:
         post_event.comparable = alone
         post_event.verdict, post_event.fault, post_event.switched = episode.verdict, None, episode.switched
-    memory.due = max(memory.due, min(watch.now + SHORT_WINDOW // 2, post_event.onset + 6 * SHORT_WINDOW))
+    memory.due = max(memory.due, min(watch.now + SHORT_WINDOW // 2, post_event.onset + WINDOW))
 
 
-def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient], origin: Micros) -> bool:
+def _next_look(watch: Watch, episode: Episode, recording: Recording, transients: list[Transient]) -> Micros | None:
+    """Review the episode if it is time, and return when to look again, or None if it is over."""
+    now, latest = watch.now, episode.trigger + LONGEST
+    delay = int(watch.memory.learned.delays.max(initial=0)) * SECOND
+    first_ripe, ripe = (min(recording.time(each.start + RIPE), latest) for each in (transients[0], transients[-1]))
+    quiet = min(ripe + QUIET, latest) + delay
+    if episode.reviewed is None:
+        # The swings after an event can grow quickly enough to set off the trigger, but they hold no step.
+        if watch.memory.aftermath and max(each.strength for each in transients) < 1:
+            return None
+        if now < first_ripe:
+            return first_ripe
+    elif episode.reviewed >= ripe - SAME_TIME:
+        if now < quiet - SAME_TIME:
+            return quiet
+        if not episode.settled:
+            late = recording_of(watch, episode, delay) if delay else None
+            _review(
+                watch, episode, late or recording, late.transients(episode.trigger) if late else transients, bool(late)
+            )
+        return None
+    elif now < ripe:
+        return ripe
+    if not _review(watch, episode, recording, transients):
+        return None
+    return ripe if now < ripe - SAME_TIME else quiet
+
+
+def _review(
+    watch: Watch, episode: Episode, recording: Recording, transients: list[Transient], afresh: bool = False
+) -> bool:
+    """Say whether the episode goes on. With `afresh`, the earlier verdict lacked some PMUs, and is made again."""
+    episode.reviewed, stop = watch.now, recording.waveforms.times[-1] - UNSEEN
+    while len(transients) > 1 and transients[-1].end > stop - UNSEEN:
+        stop = min(stop, transients.pop().start - UNSEEN)
+    reviewer = Reviewer(flow.switched(watch.case, episode.closed), recording, watch.hints(episode.closed))
+    earlier = episode.verdict
+    if afresh:
+        early = min(stop, transients[0].start + RIPE - UNSEEN)
+        within = [each for each in transients[1:] if each.end < early - UNSEEN]
+        earlier = reviewer.review([transients[0], *within], early).verdict
+    review = reviewer.review(transients, stop, earlier)
+    foreign = [
+        each.strength > NOTABLE and not own for each, own in zip(review.transients, review.explains, strict=True)
+    ]
+    if len(transients) == 1 or not any(foreign):
+        return _write(watch, episode, review, recording)
+    # No one element explains them all. Decide on the first ones, and let the next begin an episode of its own.
+    at = max(foreign.index(True), 1)
+    own, other = review.transients[:at], review.transients[at]
+    _write(watch, episode, reviewer.review(own, other.start - UNSEEN, episode.verdict), recording)
+    watch.memory.tape.jumped = recording.time(min(own[-1].end, other.start - LEAD))
+    end(watch)
+    begin(watch, recording.time(other.middle))
+    return False
+
+
+def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient]) -> bool:
     """Raise a fault for PMUs whose angle alone jumped, which takes them out of the episode. Say if there were any."""
     waveforms = recording.waveforms
     for transient in transients:
@@ -162,7 +155,7 @@ def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient
         jumps, jumped = angles - np.median(angles), lone_jump(angles)
         others = waveforms.steps[np.abs(waveforms.times - transient.middle) < REACH][:, ~waveforms.angles]
         if jumped.any() and np.abs(jumps).max() >= LEAST_CLOCK_JUMP and others.max(initial=0) < NOTABLE * FAINT:
-            emitter = watch.emitter(watch.case, watch.now, _time(origin, transient.middle), {"test": "waveform"})
+            emitter = watch.emitter(watch.case, watch.now, recording.time(transient.middle), {"test": "waveform"})
             for channel, jump in zip(channels[jumped].tolist(), jumps[jumped].tolist(), strict=True):
                 emitter.clock(channel, watch.names[channel], jump, LONE_CERTAINTY)
                 watch.memory.learned.baseline[channel] += jump
@@ -171,42 +164,29 @@ def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient
     return False
 
 
-def _split(
-    watch: Watch, episode: Episode, reviewer: Reviewer, transients: list[Transient], at: int, origin: Micros
-) -> None:
-    """No one element explains all the transients. Decide on those before the one `at`, which begins a new episode."""
-    _write(watch, episode, reviewer.review(transients[:at], transients[at].start - UNSEEN, episode.verdict), origin)
-    watch.memory.tape.jumped = _time(origin, min(transients[at - 1].end, transients[at].start - LEAD))
-    end(watch)
-    begin(watch, _time(origin, transients[at].middle))
-
-
-def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bool:
+def _write(watch: Watch, episode: Episode, review: Review, recording: Recording) -> bool:
     """Bring the events into line with a review, and say whether a later one could change them."""
-    verdict, ledger = review.verdict, watch.memory.ledger
-    if not episode.verdict:
-        episode.onset = min(_time(origin, review.transients[0].middle), episode.trigger)
-    emitter = watch.emitter(review.grid, watch.now, episode.onset, {"test": "waveform", "after_fault": review.faulted})
-    opened = verdict.probability(*LINE_CAUSES) - (review.one_pole if episode.verdict is None else 0)
-    line = verdict.likeliest_line(review.grid) if opened >= LINE_CERTAINTY else None
-    happened = verdict.probability(*LINE_CAUSES, *BUS_CAUSES, Cause.UNKNOWN) >= CERTAINTY
-    notable = max(each.strength for each in review.transients) > NOTABLE
-    happened &= notable or verdict.probability(*LINE_CAUSES) > WORTH_WAITING
-    back = verdict.probability(Cause.RECLOSING) > verdict.probability(Cause.SWITCHING)
+    verdict, first = review.verdict, episode.verdict is None
+    of_lines = verdict.probability(*LINE_CAUSES)
+    least = STILL_NAMED if episode.switched else LINE_CERTAINTY
+    line = verdict.likeliest_line(review.grid) if of_lines - review.one_pole * first >= least else None
+    notable = max(each.strength for each in review.transients) > NOTABLE or of_lines > WORTH_WAITING
+    happened = notable and of_lines + verdict.probability(*BUS_CAUSES, Cause.UNKNOWN) >= CERTAINTY
+    if first and line is None and not happened:
+        return False
     if episode.switched and verdict.probability(Cause.UNKNOWN) > 0.5:
         return False  # the earlier review explained what it saw
-    if not (line is not None or happened or episode.verdict):
-        return False
-    first, episode.verdict = episode.verdict is None, verdict
-    watch.memory.tape.jumped = _time(origin, review.transients[-1].end)
-    episode.settled = review.settled
-    going_on = True
-    if line is not None and not back and (not episode.closed[line] or line in ledger.orders):
+    if first:
+        episode.onset = min(recording.time(review.transients[0].middle), episode.trigger)
+    episode.verdict, episode.settled = verdict, review.settled
+    watch.memory.tape.jumped = recording.time(review.transients[-1].end)
+    emitter = watch.emitter(review.grid, watch.now, episode.onset, {"test": "waveform", "after_fault": review.faulted})
+    back, going_on = verdict.probability(Cause.RECLOSING) > verdict.probability(Cause.SWITCHING), True
+    if line is not None and not back and (not episode.closed[line] or line in watch.memory.ledger.orders):
         emitter.retract(episode.switched)
         episode.switched, going_on = emitter.switch(verdict, (line,)), False
     elif line is not None and episode.closed[line]:
-        episode.switched = emitter.name_line(verdict, line, episode.switched, back)
-        going_on = not back
+        episode.switched, going_on = emitter.name_line(verdict, line, episode.switched, back), not back
     else:
         emitter.retract(episode.switched)
         if happened and (first or episode.switched) and verdict.probability(Cause.TAP) < ROUTINE:
@@ -214,66 +194,3 @@ def _write(watch: Watch, episode: Episode, review: Review, origin: Micros) -> bo
         episode.switched = ()
     watch.refresh()
     return going_on
-
-
-def _recording(watch: Watch, episode: Episode, delay: Micros = 0) -> tuple[Micros, Recording] | None:
-    """Return the time of the first frame, and the signals from then on.
-
-    With a `delay`, they end that much sooner, and PMUs that are late are moved to their true time and used.
-    """
-    channels, memory = watch.channels, watch.memory
-    frames = memory.recorder.since(max(episode.trigger - BEFORE, episode.earliest), channels.width)
-    if not len(frames) or episode.trigger - (origin := int(frames.times[0])) < LEAST_BEFORE:
-        return None
-    table, interval = _evenly(frames, memory.learned.interval)
-    islands = np.where(watch.late & (delay > 0), watch.islands, watch.believed)
-    islands[list(memory.ledger.clocks)] = -1
-    signals = channels.signals[np.flatnonzero(np.append(islands, 0)[channels.signals.clock] >= 0)]
-    lags = np.zeros(channels.width, np.int64)
-    lags[signals.column] = lags[signals.phase_column] = np.append(memory.learned.delays, 0)[signals.clock]
-    for lag in np.unique(lags[lags > 0]):
-        table[:, lags == lag] = np.roll(table[:, lags == lag], -round(lag * SECOND / interval), axis=0)
-    table = table[: len(table) - round(delay / interval)]
-    table[:, channels.signals.column[np.append(islands, 0)[channels.signals.clock] < 0]] = np.nan
-    values = channels.read(table, signals)
-    triggered = round((episode.trigger - origin) / interval)
-    calm = max(triggered - round(EARLIEST_ONSET * SECOND / interval), triggered // 2)
-    kept = _liveliest(values, signals.quantity == Quantity.ANGLE)
-    signals, values = signals[kept], values[:, kept]
-    waveforms = waveforms_of(values, signals.quantity == Quantity.ANGLE, interval / SECOND, calm)
-    heard = np.flatnonzero(
-        np.all([1 - part.mean(axis=0) >= LEAST_HEARD for part in np.split(waveforms.missing, [triggered])], 0)
-    )
-    if np.count_nonzero(signals.quantity[heard] == Quantity.ANGLE) < 2:
-        return None
-    level = level_of(table[:calm, channels.angles], watch.believed, watch.case_angles)
-    if np.isfinite(level.angles).sum() < 2:
-        return None
-    after = Currents.of(channels, table[-round(2 * UNSEEN * SECOND / interval) :])
-    currents, referenced = Currents.of(channels, table[:calm]), not memory.learned.moving.all()
-    return origin, Recording(
-        signals[heard], waveforms.of(heard), watch.buses, level.angles, currents, after, referenced
-    )
-
-
-def _liveliest(values: Floats, angles: Mask) -> Ints:
-    """Choose all angles, and the other signals that move most against their noise."""
-    if np.count_nonzero(~angles) <= MOST_OTHER_SIGNALS:
-        return np.arange(len(angles))
-    moves = np.abs(np.diff(values, axis=0))
-    liveliness = np.nan_to_num(np.fmax.reduce(moves, axis=0) / (medians(moves) + LEAST_NOISE))
-    return np.sort(
-        np.argsort(-np.where(angles, np.inf, liveliness), kind="stable")[: angles.sum() + MOST_OTHER_SIGNALS]
-    )
-
-
-def _evenly(frames: Readings, usual: Micros) -> tuple[Floats, float]:
-    """Return the frames with a row of NaN for each that was lost, and the exact interval between them."""
-    steps = np.maximum(np.rint(np.diff(frames.times) / usual), 1).astype(np.int64)
-    table = np.full((steps.sum() + 1, frames.values.shape[1]), np.nan)
-    table[np.append(0, steps.cumsum())] = frames.values
-    return table, float(frames.times[-1] - frames.times[0]) / steps.sum()
-
-
-def _time(origin: Micros, seconds: float) -> Micros:
-    return origin + round(seconds * SECOND)

@@ -28,7 +28,7 @@ def follow(watch: Watch, level: Level, now: Micros) -> None:
     if earlier or _turning(angles[-LEAST_FRAMES:]):
         frequency = frequency or stability.off_frequency(angles, islands, share)
         swing = stability.out_of_step(angles, islands)
-    if not swing and (earlier or np.abs(level.deviations).max() > stability.LEAST_SWING / 2):
+    if not swing and (earlier or level.deviations.std(axis=0).max() > stability.LEAST_SWING / 2):
         samples = memory.trend.table_of(channels, watch.now)[:, : len(islands)]
         swing = stability.oscillation(samples, trend.RATE, islands, share)
         if earlier and earlier.evidence["cause"] == stability.OSCILLATION:
@@ -48,7 +48,7 @@ def follow(watch: Watch, level: Level, now: Micros) -> None:
 
 
 def _turning(angles: Readings) -> bool:
-    return bool((trend.fastest_turn(angles.values) * SECOND > trend.FAST * np.diff(angles.times)).any())
+    return bool((trend.fastest(np.diff(angles.values, axis=0)) * SECOND > trend.FAST * np.diff(angles.times)).any())
 
 
 def _finding(watch: Watch, onset: Micros, frequency: Instability | None, swing: Instability | None) -> Finding:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.core.clock import SECOND, Micros
-from monitor.power.detection import episodes
+from monitor.power.detection import episodes, recordings
 from monitor.power.detection.episodes import NOTABLE, WORTH_WAITING
 from monitor.power.detection.frame_buffer import LONGEST_EPISODE
 from monitor.power.detection.jumps import JumpFrames
@@ -40,7 +40,7 @@ def follow(watch: Watch, jump: Jump) -> None:
     if not overdue and (not jumped.settled or jump.weighed_frames == jumped.jumping):
         return
 
-    recorded = watch.records and onset - memory.tape.jumped > episodes.RINGING + episodes.LEAST_BEFORE
+    recorded = watch.records and onset - memory.tape.jumped > episodes.RINGING + recordings.LEAST_BEFORE
     spread = not jumped.unfiltered and (overdue or jumped.first_jump_frames() < jumped.jumping)
     if episodes.follows_fault(watch, onset) or (recorded and spread):
         memory.jump = None

@@ -24,7 +24,8 @@ CELL = SECOND // RATE
 SPAN = 20 * SECOND
 LAG = 2  # samples
 LIMIT = 40.0  # squared standard deviations of any one signal's bend
-FAINT_EVERY = 40  # s: how often noise alone may call for a closer look
+# Noise alone may call for a closer look every so many seconds for each PMU: with more PMUs, steps are less faint.
+FAINT_EVERY = 3.5
 FAST = 0.2  # Hz at which an angle turns, from which the stability is checked soon
 NOISE_PEAK = 16.0  # what noise alone reaches in a few seconds
 LIVELY_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
@@ -46,6 +47,8 @@ class Trend:
     """The channels' `screened` signals, and in a last column the largest squared bend."""
     latest: int = -(2**62)
     """The cell of the last sample."""
+    lesson: Micros = 0
+    """From when it is next learned from."""
 
     def table_of(self, channels: Channels, now: Micros, span: Micros = SPAN - CELL) -> Floats:
         """Return the signals (samples, signals) since the first that is within `span`."""
@@ -77,14 +80,17 @@ class Trend:
         if variances is not None:
             squares = bends(table[context - 2 * LAG :, :-1], channels, islands) ** 2 / variances
             table[context:, -1] = np.fmax.reduce(squares, axis=1)
-            least = float(chdtri(1, 1 / (FAINT_EVERY * RATE * len(variances))))
+            least = float(chdtri(1, 1 / (FAINT_EVERY * len(islands) * RATE * len(variances))))
             if until is not None and ((largest := table[rows, -1]) > least).any():
                 recent = sliding_window_view(table[:, -1], RECENT)[rows - context]
                 excess = largest - LIVELY_MARGIN * np.fmax(np.fmax.reduce(recent, axis=1) - NOISE_PEAK, 0)
                 excess *= np.isfinite(recent).sum(axis=1) >= LEAST_RECENT
                 steps, faint = excess > LIMIT, excess > least
-        turning = fastest_turn(table[context - 1 :, : len(islands)])[rows - context] > FAST / RATE
-        alarms = rows[:0] if until is None else np.flatnonzero(faint | (turning & (times < until)))
+        alarms = rows[:0]
+        if until is not None:
+            checked = np.flatnonzero((cells % (RATE // 2) == 0) & (times < until))
+            turns = table[rows[checked], : len(islands)] - table[rows[checked] - 1, : len(islands)]
+            alarms = np.union1d(np.flatnonzero(faint), checked[fastest(turns) > FAST / RATE])
         taken = alarms[0] + 1 if len(alarms) else len(rows)
         self.samples.add(Readings(times[:taken], table[rows[:taken]]), times[taken - 1] - SPAN)
         self.latest = int(cells[taken - 1])
@@ -95,11 +101,9 @@ class Trend:
         ] else Alarm.TURNING
 
 
-def fastest_turn(angles: Floats) -> Floats:
-    """Return the most that any channel turns from each row to the next, in whole turns."""
-    turns = (angles[1:] - angles[:-1]) * (1 / TURN)
-    turns -= np.rint(turns)
-    return np.asarray(np.fmax.reduce(np.abs(turns, out=turns), axis=1))
+def fastest(turns: Floats) -> Floats:
+    """Return the most that any channel of each row turns, from rad to whole turns."""
+    return np.asarray(np.fmax.reduce(np.abs(wrap(turns)), axis=1) / TURN)
 
 
 def firsts(times: Ints, latest: int) -> Ints:

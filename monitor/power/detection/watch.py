@@ -119,7 +119,6 @@ class Watch:
             self.bus_islands = replace(self.case, closed=ledger.closed).islands()
         self.islands = self.bus_islands[self.buses]
         # The island of each channel that can be believed, and -1 for the others.
-        self.late = learned.delays > 0
         self.believed = np.where(learned.delays, -1, self.islands)
         self.believed[list(ledger.clocks)] = -1
         ready = learned.steps.rolling.weight >= LEAST_SAMPLES and not self.slow and self.believed.max() >= 0
@@ -144,10 +143,11 @@ class Watch:
     @property
     def now(self) -> Micros:
         """The time of the latest frame."""
-        return int(self.memory.recorder.parts[-1].times[-1])
+        parts = self.memory.recorder.parts  # a snapshot of the first release has none
+        return int((parts[-1] if parts else self.memory.tape).times[-1])
 
     def currents(self, span: Micros = SECOND) -> Currents:
-        """Return the medians of the latest frames. A PMU that is late would tell of an earlier state."""
+        """Return the medians over the latest frames. For less than a second, PMUs with bad clocks are left out."""
         recorder, channels = self.memory.recorder, self.channels
         measured = bool(recorder.parts) and channels.signals.terminal[-1] >= 0
         frames = recorder.since(self.now - span, channels.width).values if measured else np.empty((0, channels.width))
@@ -178,9 +178,9 @@ class Watch:
         prepare(self.pre_events, closed, self._believable(before), self.memory.tape.angles[-1], regimes)
 
     def emitter(self, grid: Grid, now: Micros, onset: Micros, evidence: dict[str, Any]) -> EventEmitter:
-        return EventEmitter(
-            self.memory.ledger, self.book, grid, now, onset, evidence, self.channels.signals.far_buses(grid)
-        )
+        signals = self.channels.signals
+        watched = signals.far_buses(grid)[(signals.terminal < 0) | grid.closed[signals.terminal // 2]]
+        return EventEmitter(self.memory.ledger, self.book, grid, now, onset, evidence, watched)
 
     def blame_clocks(self, emitter: EventEmitter, classifier: Classifier, verdict: Verdict) -> dict[int, float]:
         """Raise a fault for each channel of the likeliest clock, and return how far each jumped."""

@@ -14,7 +14,7 @@ from monitor.power.detection.ledger import end_disturbance, follow_clock
 from monitor.power.detection.watch import LEAST_SAMPLES, SHORT_WINDOW, WINDOW, PostEventWindow, Watch
 from monitor.power.diagnosis import islanding
 from monitor.power.diagnosis.classifier import Classifier
-from monitor.power.diagnosis.clocks import delays_of
+from monitor.power.diagnosis.clocks import LEAST_SECONDS, delays_of
 from monitor.power.diagnosis.levels import Level, level_change, level_noise, level_of, unexplained
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import SHOWN_BY_CURRENT
@@ -24,6 +24,7 @@ from monitor.power.physics.angles import relative
 
 SAMPLES, LEVEL_SAMPLES = 200, 4  # learned from a window
 BETWEEN_LESSONS = MINUTE  # of the increments' covariance, unless it is young or a frame stands out
+BETWEEN_TREND_LESSONS = 5 * MINUTE
 MARGIN = 2.0  # times the limit on a level's energy: levels are too few to know their covariance well
 CERTAINTY = 0.95  # the probability at which a change of level is called an outage, a disturbance or a clock's fault
 CERTAINTY_AFTER_JUMP = 0.7  # ...and an outage, if a jump that was no short circuit came before it
@@ -64,10 +65,8 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
             learned.steps.learn(watch.metric.tamed(increments), watch.shape)
         elif watch.believed.max() >= 0:
             learned.steps.learn_robustly(increments, watch.shape, watch.believed)
-        if now >= memory.lesson or learned.bends is None:
-            _learn_from_trend(watch)
         memory.lesson = now + BETWEEN_LESSONS
-    if wanted or interval != learned.interval:
+    if _learn_from_trend(watch, now) or wanted or interval != learned.interval:
         watch.refresh()
     watch.pre_events.clear()
     kept = max(0, stop - LOOKBACK)
@@ -85,12 +84,17 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
     watch.close_after(now, SHORT_WINDOW if waiting or watch.metric is None else WINDOW)
 
 
-def _learn_from_trend(watch: Watch) -> None:
+def _learn_from_trend(watch: Watch, now: Micros) -> bool:
+    """Learn the PMUs' delays and the signals' bends if it is time and the grid is calm, and say whether it was."""
     memory, learned = watch.memory, watch.memory.learned
-    if watch.records and not (memory.aftermath or memory.ledger.instability) and watch.believed.max() >= 0:
-        samples = memory.trend.table_of(watch.channels, watch.now)
-        learned.delays = delays_of(samples[:, : len(watch.buses)], trend.RATE, watch.shape, learned.delays)
-        learned.bends = trend.learned_variances(samples, watch.channels, watch.believed, learned.bends)
+    if now < memory.trend.lesson or memory.aftermath or memory.ledger.instability or not watch.records:
+        return False
+    samples = memory.trend.table_of(watch.channels, watch.now)
+    learned.delays = delays_of(samples[:, : len(watch.buses)], trend.RATE, watch.shape, learned.delays)
+    learned.bends = trend.learned_variances(samples, watch.channels, watch.believed, learned.bends)
+    if len(samples) >= LEAST_SECONDS * trend.RATE:
+        memory.trend.lesson = now + BETWEEN_TREND_LESSONS
+    return True
 
 
 def _test(watch: Watch, level: Level, onset: Micros, now: Micros, startled: bool) -> Floats:

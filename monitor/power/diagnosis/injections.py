@@ -16,7 +16,7 @@ OUTPUT_ERROR = 0.2  # of a generator's power, P and Q alike
 SETPOINT_LOSS = 0.03  # pu by which a bus's voltage may move when its generator trips
 
 
-class Injections:
+class BusEvents:
     """A step of load or generation at one bus, or a short circuit there."""
 
     def __init__(self, response: Response, priors: Priors) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.covariance import whitener
-from monitor.power.diagnosis.injections import Injections
+from monitor.power.diagnosis.injections import BusEvents
 from monitor.power.diagnosis.likelihood import Cause, Hypothesis, Likelihood
 from monitor.power.diagnosis.pre_event import PreEventModel
 from monitor.power.diagnosis.priors import Priors
@@ -43,7 +43,7 @@ class Search:
         branches = nearby_branches(response, priors, self._rough @ likelihood.change.angles, self._rough)
         branches = np.union1d(branches, np.array([branch for each in suggested for branch in each], dtype=np.int64))
         self._switchings = Switchings(pre_event.reach(response.settled, branches), priors)
-        self._injections = Injections(response, priors)
+        self._injections = BusEvents(response, priors)
         self._switched: dict[tuple[int, ...], Weighed] = {}
         self._injected: dict[tuple[Cause, tuple[int, ...]], Weighed] = {}
         self._tripped: dict[tuple[int, ...], Weighed] = {}

@@ -1,1 +1,1 @@
-"""Case files, read into a solved `Grid`."""
+"""CaseTables files, read into a solved `Grid`."""

@@ -32,7 +32,7 @@ PLACEHOLDERS = (9900.0, 9999.0, 99999.0)  # MVA
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseTables:
     base_mva: float
     bus: Floats
     gen: Floats
@@ -44,7 +44,7 @@ class Case:
     """Where branches are more than the table's columns can say."""
 
 
-def build_grid(case: Case, source: str) -> Grid:
+def build_grid(case: CaseTables, source: str) -> Grid:
     if faults := list(_faults(case)):
         raise InputError(f"{source} is not a usable grid", faults)
     bus, count = case.bus, len(case.bus)
@@ -133,12 +133,12 @@ def _branch_names(buses: tuple[str, ...], ends: Ints) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _rows(case: Case, numbers: Floats) -> Ints:
+def _rows(case: CaseTables, numbers: Floats) -> Ints:
     order = np.argsort(case.bus[:, BUS_I])
     return np.asarray(order[np.searchsorted(case.bus[order, BUS_I], numbers)], dtype=np.int64)
 
 
-def _faults(case: Case) -> Iterator[str]:
+def _faults(case: CaseTables) -> Iterator[str]:
     if not 0 < case.base_mva < np.inf:
         yield f"baseMVA is {case.base_mva:g}, and must be above 0"
     if len(case.bus) > MOST_BUSES:

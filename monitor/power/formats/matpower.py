@@ -17,7 +17,7 @@ from matpowercaseframes.constants import COLUMNS
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.files.text import encoding_of
-from monitor.power.formats.case import BUS_I, PD, QD, WIDTHS, Case
+from monitor.power.formats.case import BUS_I, PD, QD, WIDTHS, CaseTables
 
 _DC_WIDTH = COLUMNS["dcline"].index("QT") + 1
 _TABLES = WIDTHS | {"dcline": _DC_WIDTH}
@@ -43,7 +43,7 @@ _CONSTANTS = {"pi": np.pi, "Inf": np.inf, "inf": np.inf, "NaN": np.nan, "nan": n
 }
 
 
-def read_matpower(path: Path) -> Case:
+def read_matpower(path: Path) -> CaseTables:
     program = _Program()
     program.run(path.read_text(encoding_of(path.read_bytes(), path), errors="replace"))
     values = program.values
@@ -57,7 +57,7 @@ def read_matpower(path: Path) -> Case:
         if status > 0:
             bus[np.ix_(bus[:, BUS_I] == start, [PD, QD])] += sent, -reactive[0]
             bus[np.ix_(bus[:, BUS_I] == end, [PD, QD])] -= received, reactive[1]
-    return Case(float(values["mpc.baseMVA"].item()), bus, values["mpc.gen"], values["mpc.branch"])
+    return CaseTables(float(values["mpc.baseMVA"].item()), bus, values["mpc.gen"], values["mpc.branch"])
 
 
 class _Program:

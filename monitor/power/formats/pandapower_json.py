@@ -20,7 +20,7 @@ from scipy.interpolate import PchipInterpolator, interp1d
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
-from monitor.power.formats.case import BR_STATUS, BUS_I, COUPLER_REACTANCE, F_BUS, T_BUS, Case
+from monitor.power.formats.case import BR_STATUS, BUS_I, COUPLER_REACTANCE, F_BUS, T_BUS, CaseTables
 
 _BUS_COLUMNS = ("bus", "from_bus", "to_bus", "hv_bus", "mv_bus", "lv_bus")
 _BRANCH_TABLES = {"line": ("l", "from_bus", "to_bus"), "trafo": ("t", "hv_bus", "lv_bus")}
@@ -43,7 +43,7 @@ _OPTIONS = {
 }
 
 
-def read_pandapower(path: Path) -> Case:
+def read_pandapower(path: Path) -> CaseTables:
     summary = f"{path.name} is not a usable pandapower network"
     logger = logging.getLogger("pandapower")
     level = logger.level
@@ -140,7 +140,7 @@ def _faults(net: Any) -> list[str]:
     return faults
 
 
-def _case(net: Any) -> Case:
+def _case(net: Any) -> CaseTables:
     bus_names = net.bus.name.map(
         lambda name: str(int(name)) if isinstance(name, float) and name % 1 == 0 else str(name)
     )
@@ -171,7 +171,7 @@ def _case(net: Any) -> Case:
     admittance = np.array([[from_from, from_to], [to_from, to_to]]).transpose(2, 0, 1)
     admittance = np.repeat(admittance / np.maximum(circuits, 1)[:, None, None], circuits, axis=0)
     branch = np.repeat(branch, circuits, axis=0)
-    return Case(float(tables["baseMVA"]), bus, tables["gen"].real, branch, tuple(names), positions, admittance)
+    return CaseTables(float(tables["baseMVA"]), bus, tables["gen"].real, branch, tuple(names), positions, admittance)
 
 
 def _resolve_switches(net: Any) -> None:

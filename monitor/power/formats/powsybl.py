@@ -11,13 +11,13 @@ import numpy as np
 from scipy.io import loadmat
 
 from monitor.core.errors import InputError
-from monitor.power.formats.case import BUS_I, GEN_BUS, VG, VM, Case
+from monitor.power.formats.case import BUS_I, GEN_BUS, VG, VM, CaseTables
 
 SUFFIXES = (".raw", ".rawx", ".zip")
 LARGEST_ARCHIVE = 4 << 30  # bytes, unpacked
 
 
-def read_powsybl(path: Path) -> Case:
+def read_powsybl(path: Path) -> CaseTables:
     try:
         import pypowsybl
     except ImportError:
@@ -44,7 +44,7 @@ def read_powsybl(path: Path) -> Case:
         voltages = dict(zip(bus[:, BUS_I], bus[:, VM], strict=True))
         gen[:, VG] = [voltages[number] for number in gen[:, GEN_BUS]]
     names = [labels.get(str(name), str(name)) for name in np.atleast_1d(tables["bus_name"])]
-    return Case(float(tables["baseMVA"]), bus, gen, branch, _distinct(names))
+    return CaseTables(float(tables["baseMVA"]), bus, gen, branch, _distinct(names))
 
 
 def _solve(network: Any) -> bool:

@@ -49,7 +49,7 @@ def place(grid: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
     if with_currents:  # then new PMUs are taken to send them too
         order = np.argsort(grid.ends.ravel(), kind="stable")
         at_bus = np.split(order, np.bincount(grid.ends.ravel(), minlength=len(grid.buses)).cumsum()[:-1])
-    chosen = _choose(_Layout(grid, channels.terminals, at_bus), np.unique(taken), free, count) if count else []
+    chosen = _choose(_Coverage(grid, channels.terminals, at_bus), np.unique(taken), free, count) if count else []
     names, ends, added = {sensor.name for sensor in existing}, terminal_names(grid), []
     for bus in chosen:
         wanted = [(SensorKind.ANGLE, grid.buses[bus])]
@@ -75,7 +75,7 @@ def place(grid: Grid, existing: tuple[Sensor, ...], count: int) -> Placement:
     return Placement(tuple(added), coverage, {"sensors": len(existing) + len(added), **view.summary()})
 
 
-class _Layout:
+class _Coverage:
     """Sums over the chosen buses, from which the worth of one more follows without the others."""
 
     def __init__(self, grid: Grid, terminals: Ints, at_bus: list[Ints]) -> None:
@@ -140,17 +140,17 @@ class _Layout:
         return round(float(named[0].sum() - named[1].sum()), 6)
 
 
-def _choose(layout: _Layout, taken: Ints, free: Ints, count: int) -> list[int]:
+def _choose(coverage: _Coverage, taken: Ints, free: Ints, count: int) -> list[int]:
     for bus in taken.tolist():
-        layout.add(bus)
+        coverage.add(bus)
     chosen: list[int] = []
     gains = np.zeros(len(free))
     for pick in progress(range(1, count + 1), "placing PMUs"):
         checked = np.argsort(-gains, kind="stable")[: len(free) if pick & (pick - 1) == 0 else RECHECKED]
-        gains[checked] = [layout.gain(bus) for bus in free[checked].tolist()]
+        gains[checked] = [coverage.gain(bus) for bus in free[checked].tolist()]
         best = checked[gains[checked].argmax()]
         chosen.append(int(free[best]))
-        layout.install(chosen[-1])
+        coverage.install(chosen[-1])
         free, gains = np.delete(free, best), np.delete(gains, best)
     return chosen
 

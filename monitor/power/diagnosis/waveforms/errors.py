@@ -16,19 +16,31 @@ from monitor.power.physics.grid import Complexes
 BANDWIDTH = 5.0  # Hz, and a fifth of the frame rate at most: the pass band of class M
 MOST_TERMS = 20  # a long episode is compared over a narrower band
 CELL = 0.02  # s
-FREE = 1e3  # times a signal's noise and range: the spread of what is unknown
-REACTANCE_D, REACTANCE_Q, SALIENCY = 0.15, 0.3, 0.06
-FLUX_Q, FLUX_D, REGULATOR, EXCITER, STABILISER = 0.5, 1.8, 2.0, 0.15, 0.15
-INERTIA, DAMPING = 0.3, 1.2
-FLUX_WANDER, ROTOR_WANDER = 0.6, 3.0
-LOAD_EXPONENT, BRANCH = 1.0, 0.1
-SWING = 0.7
-GAIN, FILTER = 0.08, 0.08  # of each signal's own waveform, and of its sharp part
-LOAD_WANDER = 0.003  # of each load, in a second
-WANDER_TERMS = 8
-FAULT_GAIN, OWN_WANDER = 0.01, 0.012
-WANDER_RATES = (0.0, 0.35, 0.7, 1.05, 1.4)
-UNDER_WAY = {Rotor.ANGLE: 1.0, Rotor.SPEED: 5.0, Rotor.FLUX_Q: 0.3, Rotor.FLUX_D: 0.3}  # for each rad of earlier swings
+
+# Standard deviations of how real machines differ from the typical one. Each error drives one of a machine's states, in
+# proportion to what the machine goes through. Reactances are in pu; the others are the state's rate for each pu.
+REACTANCE_D, REACTANCE_Q, SALIENCY = 0.15, 0.3, 0.06  # dampers, by the current on their own axis and on the other
+FLUX_Q, FLUX_D = 0.5, 1.8  # by the current
+REGULATOR, EXCITER, STABILISER = 2.0, 0.15, 0.15  # the field's flux, by the voltage, the field voltage and the speed
+INERTIA, DAMPING = 0.3, 1.2  # the speed, by its own rate and by itself
+FLUX_WANDER, ROTOR_WANDER = 0.6, 3.0  # whatever else follows a shake, as waves at these rates...
+WANDER_RATES = (0.0, 0.35, 0.7, 1.05, 1.4)  # ...in Hz
+LOAD_EXPONENT = 1.0  # of the voltage, that loads follow
+BRANCH = 0.1  # of each branch's admittance
+
+# What goes on without any event.
+SWING = 0.7  # of the angles' spread before the episode: how far each rotor is from rest...
+UNDER_WAY = {
+    Rotor.ANGLE: 1.0,
+    Rotor.SPEED: 5.0,
+    Rotor.FLUX_Q: 0.3,
+    Rotor.FLUX_D: 0.3,
+}  # ...and its states, for each rad
+LOAD_WANDER, WANDER_TERMS = 0.003, 8  # of each load in a second, as a random walk of so many sine terms
+
+# Each signal's own errors.
+GAIN, FILTER, FAULT_GAIN = 0.08, 0.08, 0.01  # of its waveform, of its sharp part, and of its part in the transients
+OWN_WANDER = 0.012  # of its range in a second, as a random walk: all that the model has no term for
 ROUNDING = 1e-9
 
 
@@ -136,10 +148,8 @@ class WaveformErrors:
         projection, waveforms = self.projection, self.projection.waveforms
         common, lag = waveforms.values[: waveforms.calm, self._angles].mean(axis=1), round(0.2 / waveforms.interval)
         bends = common[2 * lag :] - 2 * common[lag:-lag] + common[: -2 * lag] if len(common) > 2 * lag else np.zeros(1)
-        rate, since = (
-            np.mean(bends**2) / (2 / 3 * (lag * waveforms.interval) ** 3),
-            projection.times - projection.times[0],
-        )
+        rate = np.mean(bends**2) / (2 / 3 * (lag * waveforms.interval) ** 3)
+        since = projection.times - projection.times[0]
         early, late = np.minimum.outer(since, since), np.maximum.outer(since, since)
         return np.asarray(rate * projection.of_frames @ (early**2 * (late / 2 - early / 6)) @ projection.of_frames.T)
 

@@ -23,7 +23,7 @@ from monitor.power.physics.grid import Complexes
 FINALISTS, VARIANTS = 14, 3  # sequences that are simulated, and the most of them at one place
 ROUGH_ERROR = 0.003  # of the variance of an unknown event, for the first screen
 DRIFT = 0.5  # in a second, of the currents that stand for a switching: what the linear screen misses as rotors move
-TAIL_FREEDOM = 30.0
+TAIL_FREEDOM = 30.0  # degrees of freedom of the Student's t that stands in for the Gaussian
 CALM, UNKNOWN, ONE_PMU = -1.0, float(np.log(0.003)), float(np.log(0.01))  # log priors
 TYPICAL = 3  # the covariance is the mean of those of so many of the best sequences
 CLOSE = 10.0  # log odds behind the best, within which a sequence is worth a look for its reclosing

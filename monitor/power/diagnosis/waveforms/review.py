@@ -8,13 +8,14 @@ import numpy as np
 from scipy.special import log_softmax, logsumexp
 
 from monitor.core.arrays import Floats, Ints
+from monitor.core.clock import SECOND, Micros
 from monitor.core.signatures import posterior
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import RULED_OUT, Priors
 from monitor.power.diagnosis.verdict import LINE_CAUSES, Explanation, Verdict
 from monitor.power.diagnosis.waveforms.errors import Projection, WaveformErrors
 from monitor.power.diagnosis.waveforms.matching import Fit, Matcher
-from monitor.power.diagnosis.waveforms.sequences import State, sequences
+from monitor.power.diagnosis.waveforms.sequences import BranchState, sequences
 from monitor.power.diagnosis.waveforms.transients import Transient, Waveforms
 from monitor.power.physics.channels import Quantity, Signals
 from monitor.power.physics.currents import Currents
@@ -47,6 +48,8 @@ Place: TypeAlias = tuple[bool, tuple[int, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Recording:
+    origin: Micros
+    """The time of the first frame."""
     signals: Signals
     waveforms: Waveforms
     buses: Ints
@@ -59,6 +62,12 @@ class Recording:
     referenced: bool
     """Whether the angles are given against one of them."""
 
+    def time(self, seconds: float) -> Micros:
+        return self.origin + round(seconds * SECOND)
+
+    def transients(self, trigger: Micros) -> list[Transient]:
+        return self.waveforms.transients((trigger - self.origin) / SECOND)
+
 
 @dataclass(frozen=True, eq=False)
 class Review:
@@ -69,7 +78,7 @@ class Review:
     faulted: bool
     """Whether the leading explanation begins with a short circuit."""
     one_pole: float
-    """The probability that a line is left with one pole open, which is hard to tell from a fault that has passed."""
+    """The probability that a line is left with one pole open, if a fault that has passed fits nearly as well."""
     settled: bool
     """Whether only another transient could change the verdict."""
     explains: tuple[bool, ...]
@@ -84,10 +93,13 @@ class Reviewer:
         order = np.argsort(-recording.waveforms.steps.max(axis=0), kind="stable")
         order = order[islands[signals.bus[order]] == islands[signals.bus[order[0]]]]
         region = np.argsort(hops(grid, signals.bus[order[:EPICENTRES]]), kind="stable")[:MOST_BUSES]
+        machines = np.flatnonzero((grid.rating > 0) & (islands == islands[region[0]]))
+        region = np.append(region, machines[hops(grid, region[:1])[machines].argmin()])  # so that something swings
         buses, angles = recording.currents.with_far_ends(grid, recording.buses, recording.angles)
         known = np.isfinite(angles) & (islands[buses] >= 0)
         priors = Priors.usual(grid, buses[known], buses[:0])
-        known &= np.isin(buses, region)
+        if (near := known & np.isin(buses, region)).sum() > 1:
+            known = near
         point = estimate(grid, buses[known], angles[known])
 
         phased = np.isin(
@@ -111,16 +123,11 @@ class Reviewer:
 
     def review(self, transients: list[Transient], stop: float, earlier: Verdict | None = None) -> Review:
         """Weigh the waveforms until `stop`. `earlier` is the verdict on fewer of them."""
-        priors, carried = self._priors, _by_place(earlier) if earlier else {}
-        if named := earlier is not None and earlier.probability(*LINE_CAUSES) >= 0.5:
-            lines = [elements[0] for is_line, elements in carried if is_line][:LINES_CARRIED]
-            branches = np.full(len(priors.branches), -np.inf)
-            branches[lines] = np.log([carried[True, (line,)] + 1e-9 for line in lines])
-            priors = replace(priors, branches=branches)
-        matcher = self._matcher(transients, stop, priors, named)
+        carried = _by_place(earlier) if earlier and earlier.probability(*LINE_CAUSES) >= 0.5 else None
+        matcher = self._matcher(transients, stop, carried)
         fits = matcher.finalists()
         if len(transients) == 1 and (reclosing := matcher.faint_reclosing(fits)):
-            other = self._matcher([*transients, reclosing], stop, priors, named)
+            other = self._matcher([*transients, reclosing], stop, carried)
             if (refitted := other.finalists())[0].log_odds > fits[0].log_odds:
                 transients, matcher, fits = [*transients, reclosing], other, refitted
         whole = stop >= self._waveforms.times[-1] - UNSEEN
@@ -132,38 +139,41 @@ class Reviewer:
         log_priors[: len(fits)] += [self._by_its_current(fit) * whole for fit in fits]
         if stop - transients[0].start > LONGEST_ONE_POLE:
             log_priors[: len(fits)] += [RULED_OUT * fit.sequences.ends_on_one_pole for fit in fits]
-        if named:
+        if carried:
             odds = _later_odds(explanations, log_priors, densities, carried)
         else:
             odds = _odds(explanations, log_priors, densities, AFTER_FAULT if fits[0].sequences.faulted else TEMPERATURE)
             odds[-1] = np.logaddexp(odds[-1], logsumexp(odds[: len(fits)]) + _log_odds_of_none(fits))
         chances = posterior(odds).tolist()
         verdict = Verdict.merged(replace(e, probability=p) for e, p in zip(explanations, chances, strict=True))
+        return self._summary(verdict, fits, chances, transients)
+
+    def _summary(self, verdict: Verdict, fits: list[Fit], chances: list[float], transients: list[Transient]) -> Review:
         leader = verdict.explanations[0]
         alike = [fit for fit in fits if (fit.sequences.cause, fit.elements) == (leader.cause, leader.elements)]
         faulted, states = (alike[0].sequences.faulted, alike[0].sequences.states) if alike else (False, ())
         # After a fault, a reclosing may be too faint to show as a transient, unless the line's current is measured.
         shown = not faulted or (bool(states) and self._states[leader.elements[0]] < 0)
         one_pole = sum(chance for chance, fit in zip(chances, fits, strict=False) if fit.sequences.ends_on_one_pole)
+        passed = [fit.log_odds for fit in fits if fit.sequences.cause == Cause.FAULT]
+        doubt = one_pole * (max(passed, default=-np.inf) > fits[0].log_odds - CLEAR_LEAD / 2)
         explains = alike[0].sequences.explains if alike else (False,) * len(transients)
-        return Review(
-            verdict,
-            self._grid,
-            transients,
-            faulted,
-            one_pole,
-            shown and not one_pole > 0.5 and leader.probability >= SETTLED,
-            explains,
-        )
+        settled = shown and one_pole < 0.5 and leader.probability >= SETTLED
+        return Review(verdict, self._grid, transients, faulted, doubt, settled, explains)
 
-    def _matcher(self, transients: list[Transient], stop: float, priors: Priors, few: bool) -> Matcher:
+    def _matcher(self, transients: list[Transient], stop: float, carried: dict[Place, float] | None) -> Matcher:
+        """With an earlier verdict `carried`, only its leading lines and faults are tried."""
+        priors, area = self._priors, self._area
+        if carried:
+            lines = [at[0] for is_line, at in carried if is_line][:LINES_CARRIED]
+            buses = [at[0] for is_line, at in carried if at and not is_line][:LINES_CARRIED]
+            priors = replace(priors, branches=np.full(len(priors.branches), -np.inf))
+            priors.branches[lines] = np.log([carried[True, (line,)] + 1e-9 for line in lines])
+            area = np.intersect1d([*self._grid.ends[lines].ravel(), *buses], self._region)
         projection = Projection(self._waveforms, transients[0].start - LEAD, stop, transients)
         dynamics = Dynamics(self._grid, self._region, self._signals, projection.step, projection.of_cells)
-        area = np.unique(self._grid.ends[np.isfinite(priors.branches)]) if few else self._area
-        candidates = sequences(
-            dynamics, projection.timeline, priors, self._flow_spreads, np.intersect1d(area, self._region)
-        )
-        candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not few]
+        candidates = sequences(dynamics, projection.timeline, priors, self._flow_spreads, area)
+        candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not carried]
         return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
 
     def _by_its_current(self, fit: Fit) -> float:
@@ -171,9 +181,9 @@ class Reviewer:
         states = fit.sequences.states
         if not states or not (seen := self._states[fit.elements[0]]):
             return 0.0
-        if seen > 0:
-            return 0.0 if states[-1] in (State.CLOSED, State.ONE_POLE) else RULED_OUT
-        return RULED_OUT if states[-1] == State.CLOSED else DEAD_LINE * (fit.sequences.cause == Cause.SWITCHING)
+        if (seen > 0) != (states[-1] in (BranchState.CLOSED, BranchState.ONE_POLE)):
+            return RULED_OUT
+        return DEAD_LINE if seen < 0 and fit.sequences.cause == Cause.SWITCHING else 0.0
 
     def _explanation(self, fit: Fit) -> Explanation:
         cause, element = fit.sequences.cause, fit.elements[0]

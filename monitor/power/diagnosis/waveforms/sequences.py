@@ -25,7 +25,7 @@ from monitor.power.physics.dynamics import Dynamics
 from monitor.power.physics.grid import Complexes
 
 
-class State(StrEnum):
+class BranchState(StrEnum):
     CLOSED = "closed"
     OPEN = "open"
     OPEN_AT_START = "open_at_first_bus"
@@ -42,46 +42,45 @@ class Fault(StrEnum):
     FROM_END = "end"
 
 
-Move: TypeAlias = tuple[State, Fault, float]
+Move: TypeAlias = tuple[BranchState, Fault, float]
 """The state that it leads to, its fault, and its chance."""
 
-MOVES: dict[State, tuple[Move, ...]] = {
-    State.CLOSED: (
-        (State.OPEN, Fault.NONE, 0.4),
-        (State.OPEN_AT_START, Fault.NONE, 0.05),
-        (State.OPEN_AT_END, Fault.NONE, 0.05),
-        (State.OPEN, Fault.BOTH_ENDS, 0.3),
-        (State.OPEN, Fault.FROM_START, 0.05),
-        (State.OPEN, Fault.FROM_END, 0.05),
-        (State.ONE_POLE, Fault.BOTH_ENDS, 0.1),
+MOVES: dict[BranchState, tuple[Move, ...]] = {
+    BranchState.CLOSED: (
+        (BranchState.OPEN, Fault.NONE, 0.4),
+        (BranchState.OPEN_AT_START, Fault.NONE, 0.05),
+        (BranchState.OPEN_AT_END, Fault.NONE, 0.05),
+        (BranchState.OPEN, Fault.BOTH_ENDS, 0.3),
+        (BranchState.OPEN, Fault.FROM_START, 0.05),
+        (BranchState.OPEN, Fault.FROM_END, 0.05),
+        (BranchState.ONE_POLE, Fault.BOTH_ENDS, 0.1),
     ),
-    State.OPEN: (
-        (State.CLOSED, Fault.NONE, 0.6),
-        (State.OPEN, Fault.FROM_START, 0.15),
-        (State.OPEN, Fault.FROM_END, 0.15),
+    BranchState.OPEN: (
+        (BranchState.CLOSED, Fault.NONE, 0.6),
+        (BranchState.OPEN, Fault.FROM_START, 0.15),
+        (BranchState.OPEN, Fault.FROM_END, 0.15),
     ),
-    State.ONE_POLE: (
-        (State.CLOSED, Fault.NONE, 0.6),
-        (State.OPEN, Fault.BOTH_ENDS, 0.2),
-        (State.OPEN, Fault.NONE, 0.1),
+    BranchState.ONE_POLE: (
+        (BranchState.CLOSED, Fault.NONE, 0.6),
+        (BranchState.OPEN, Fault.BOTH_ENDS, 0.2),
+        (BranchState.OPEN, Fault.NONE, 0.1),
     ),
-    State.OPEN_AT_START: ((State.OPEN, Fault.NONE, 0.5), (State.CLOSED, Fault.NONE, 0.2)),
-    State.OPEN_AT_END: ((State.OPEN, Fault.NONE, 0.5), (State.CLOSED, Fault.NONE, 0.2)),
+    BranchState.OPEN_AT_START: ((BranchState.OPEN, Fault.NONE, 0.5), (BranchState.CLOSED, Fault.NONE, 0.2)),
+    BranchState.OPEN_AT_END: ((BranchState.OPEN, Fault.NONE, 0.5), (BranchState.CLOSED, Fault.NONE, 0.2)),
 }
 STAYS = 0.1  # the chance that a transient is noise, or another element's
 ONE_POLE_SHARE = 0.43  # of a line's current that one open pole stops, if Z₂ = Z₁ and Z₀ = 3·Z₁ round its loop
 ONE_POLE_SPREAD = 0.3  # of that share
 FLOW_ERROR, REACTIVE_ERROR = 0.1, 0.1  # of a branch's power, beyond what the operating point leaves open
-FLOW_DRIFT = 1.5
-STAGGERED = 0.1
+FLOW_DRIFT = 1.5  # times those errors, that they may grow in a second
+STAGGERED = 0.1  # s from a fault to its second breaker, at least, if one end is cleared before the other
 FIRST_BREAKER = 0.55  # of a fault's time, if one end is cleared before the other
 TIMING = 0.02  # s by which the time of a step may be wrong
 FAULT_TURN = 0.25  # rad by which a fault's resistance may turn its current
 FAULT_PLACE = 0.3  # of a line's length, about its middle
-USUAL_DEPTH = 0.3
-FAULT_DEPTHS = (0.02, 1.0)  # the share of its voltage that the place of a fault loses
-TAP_STEP, TAP_SHARE = 0.0125, 0.1
-BARE_BUS_WEIGHT = 0.1
+USUAL_DEPTH, FAULT_DEPTHS = 0.3, (0.02, 1.0)  # the share of its voltage that the place of a fault loses
+TAP_STEP, TAP_SHARE = 0.0125, 0.1  # of a ratio, and of all sudden changes
+BARE_BUS_WEIGHT = 0.1  # of a step at a bus where the case has no load, against one where it has
 SIZE_SPREAD = 0.6  # of a size, about the one that fits: its prior is even in the logarithm...
 SIZE_CHANCE = 0.4  # ...and so much of it lies within that spread
 
@@ -118,7 +117,7 @@ class Sequences:
     """Waveforms, and the gains (cases, 2, 2) of `Dynamics.simulate` that they switch in."""
     terms: tuple[Term, ...] = ()
     sized: tuple[Sized, ...] = ()
-    states: tuple[State, ...] = ()
+    states: tuple[BranchState, ...] = ()
     """Of a branch, after each transient."""
     faulted: bool = False
     explains: tuple[bool, ...] = ()
@@ -128,7 +127,7 @@ class Sequences:
 
     @property
     def ends_on_one_pole(self) -> bool:
-        return self.states[-1:] == (State.ONE_POLE,)
+        return self.states[-1:] == (BranchState.ONE_POLE,)
 
 
 class Timeline:
@@ -163,13 +162,13 @@ def sequences(
     """
     grid, found = dynamics.grid, list[Sequences]()
     possible = np.isin(grid.ends, area).all(axis=1) & np.isfinite(priors.branches)
-    for first in (State.CLOSED, State.OPEN):
-        branches = np.flatnonzero(possible & (grid.closed == (first == State.CLOSED)))
+    for first in (BranchState.CLOSED, BranchState.OPEN):
+        branches = np.flatnonzero(possible & (grid.closed == (first == BranchState.CLOSED)))
         if len(branches):
             switched = _Branches(dynamics, branches, priors, flow_spreads)
             for moves in _paths(first, len(timeline.transients)):
                 found.append(switched.through(timeline, first, moves))
-                if first == State.CLOSED and moves[0][1] in (Fault.FROM_START, Fault.FROM_END):
+                if first == BranchState.CLOSED and moves[0][1] in (Fault.FROM_START, Fault.FROM_END):
                     found += [switched.through(each, first, moves) for each in timeline.with_earlier_fault()]
     for transient in timeline.transients:
         alone = list(_at_buses(dynamics, timeline, transient, area))
@@ -181,10 +180,10 @@ def sequences(
     return found
 
 
-def _paths(state: State, transients: int) -> Iterator[tuple[Move, ...]]:
+def _paths(state: BranchState, transients: int) -> Iterator[tuple[Move, ...]]:
     """Yield each series of moves in which something happens."""
 
-    def onward(state: State, left: int) -> Iterator[tuple[Move, ...]]:
+    def onward(state: BranchState, left: int) -> Iterator[tuple[Move, ...]]:
         for move in (*MOVES[state], (state, Fault.NONE, STAYS)):
             yield from ((move, *rest) for rest in (onward(move[0], left - 1) if left > 1 else [()]))
 
@@ -210,17 +209,17 @@ class _Branches:
         power = np.abs((admittance @ self._voltage[..., None])[:, 0, 0])
         self._active = np.hypot(FLOW_ERROR * power, flow_spreads[branches])
         self._reactive = np.hypot(REACTIVE_ERROR * power, flow_spreads[branches])
-        self._gains = {state: self._state_gain(state) for state in State}
+        self._gains = {state: self._state_gain(state) for state in BranchState}
 
-    def through(self, timeline: Timeline, state: State, moves: tuple[Move, ...]) -> Sequences:
+    def through(self, timeline: Timeline, state: BranchState, moves: tuple[Move, ...]) -> Sequences:
         first, gains, terms, sized, away = state, [], [], [], 0 * timeline.cells
         for transient, (to, fault, _) in zip(timeline.transients, moves, strict=True):
             time = transient.middle
             if fault != Fault.NONE:
-                if state == State.CLOSED and fault != Fault.BOTH_ENDS:
+                if state == BranchState.CLOSED and fault != Fault.BOTH_ENDS:
                     transient = replace(transient, end=max(transient.end, transient.start + STAGGERED))
                 time = transient.end if fault == Fault.BOTH_ENDS else transient.start
-                if state == State.CLOSED and fault != Fault.BOTH_ENDS:
+                if state == BranchState.CLOSED and fault != Fault.BOTH_ENDS:
                     time += FIRST_BREAKER * (transient.end - transient.start)
                 sized.append(self._fault(timeline, transient, time, int(fault == Fault.FROM_END)))
             if to != state:
@@ -228,7 +227,7 @@ class _Branches:
                 gains.append((timeline.step(time), change))
                 terms.append(Term(timeline.blip(time), (change @ self._voltage[..., None])[..., 0], 1.0))
                 away = away + timeline.step(time) * (_openness(to) - _openness(state))
-            if to == State.ONE_POLE != state:
+            if to == BranchState.ONE_POLE != state:
                 until = next((t.middle for t in timeline.transients if t.start > transient.start), np.inf)
                 stopped = (self._gains[to] @ self._voltage[..., None])[..., 0]
                 terms.append(Term(timeline.pulse(time, until), stopped, ONE_POLE_SPREAD))
@@ -243,7 +242,7 @@ class _Branches:
                 ]
         log_priors = self._log_priors + sum(np.log(chance) for *_, chance in moves)
         states = tuple(to for to, *_ in moves)
-        cause = Cause.SWITCHING if (state == State.CLOSED) != self._closed else Cause.RECLOSING
+        cause = Cause.SWITCHING if (state == BranchState.CLOSED) != self._closed else Cause.RECLOSING
         faulted = any(fault != Fault.NONE for _, fault, _ in moves)
         return Sequences(
             cause,
@@ -266,13 +265,13 @@ class _Branches:
         switched = self._admittance * (-1 if self._closed else 1) if of_currents else change
         return np.asarray(-np.linalg.solve((1 + 1e-9) * np.eye(2) + switched @ self._impedance, change))
 
-    def _state_gain(self, state: State) -> Complexes:
+    def _state_gain(self, state: BranchState) -> Complexes:
         own = self._admittance
-        if state == State.ONE_POLE:
-            return ONE_POLE_SHARE * self._state_gain(State.OPEN)
-        after = own * (state == State.CLOSED)
-        if state in (State.OPEN_AT_START, State.OPEN_AT_END):
-            live = int(state == State.OPEN_AT_START)
+        if state == BranchState.ONE_POLE:
+            return ONE_POLE_SHARE * self._state_gain(BranchState.OPEN)
+        after = own * (state == BranchState.CLOSED)
+        if state in (BranchState.OPEN_AT_START, BranchState.OPEN_AT_END):
+            live = int(state == BranchState.OPEN_AT_START)
             after[:, live, live] = own[:, live, live] - own[:, 0, 1] * own[:, 1, 0] / own[:, 1 - live, 1 - live]
         return self._gain(after - own * self._closed)
 
@@ -286,15 +285,15 @@ class _Branches:
             moved, pulse = current[:, None] * [-1, 1], terms[0].waveform
             terms += [Term(pulse, moved, FAULT_PLACE), Term(pulse, 1j * moved, FAULT_TURN * FAULT_PLACE)]
         if parted < transient.end:
-            through = (np.eye(2) + self._gains[State.OPEN] @ self._impedance)[:, :, live]
+            through = (np.eye(2) + self._gains[BranchState.OPEN] @ self._impedance)[:, :, live]
             alone = np.vecdot(self._impedance[:, live].conj(), through) + series / 2
             weaker = thevenin / (thevenin + USUAL_DEPTH * (alone - thevenin))
             terms += _drawn(timeline, parted, transient.end, through * (current * weaker)[:, None])
         return Sized(tuple(terms), *FAULT_DEPTHS)
 
 
-def _openness(state: State) -> float:
-    return {State.CLOSED: 0.0, State.ONE_POLE: 2 * ONE_POLE_SHARE}.get(state, 1.0)
+def _openness(state: BranchState) -> float:
+    return {BranchState.CLOSED: 0.0, BranchState.ONE_POLE: 2 * ONE_POLE_SHARE}.get(state, 1.0)
 
 
 def _drawn(timeline: Timeline, start: float, end: float, current: Complexes) -> list[Term]:

@@ -58,22 +58,12 @@ class Waveforms:
     @cached_property
     def _scales(self) -> Floats:
         powers = np.vander(self.times, 3)
-        swings = np.ptp(self.relative - powers @ np.linalg.lstsq(powers, self.relative)[0], axis=0)
+        swings = np.ptp(self.values - powers @ np.linalg.lstsq(powers, self.values)[0], axis=0)
         return np.asarray(np.hypot(self.noise, SWING_LEFT * swings))
 
     def of(self, signals: Ints) -> "Waveforms":
         own = self.values[:, signals], self.missing[:, signals], self.noise[signals], self.angles[signals]
         return Waveforms(self.interval, *own, self.calm)
-
-    @cached_property
-    def relative(self) -> Floats:
-        """The values, with the angles against their mean."""
-        if self.angles.sum() < 3:
-            return self.values
-        turns = np.diff(self.values[:, self.angles], axis=0, prepend=0)
-        common = np.where(self.missing[:, self.angles], np.nan, turns)
-        common = np.nansum(common, axis=1) / np.maximum(np.isfinite(common).sum(axis=1), 1)
-        return np.asarray(self.values - np.outer(common.cumsum(), self.angles))
 
     @cached_property
     def steps(self) -> Floats:
@@ -83,7 +73,7 @@ class Waveforms:
         shapes = np.column_stack([np.vander(lags, 4), self._step(lags), self._step(2 * RISE - np.abs(2 * lags))])
         kernels, energy = np.linalg.qr(shapes)[0][:, 4:], np.zeros(self.values.shape)
         if len(self.values) > 2 * reach:
-            fits = sliding_window_view(self.relative / self._scales, len(lags), axis=0) @ kernels
+            fits = sliding_window_view(self.values / self._scales, len(lags), axis=0) @ kernels
             holed = sliding_window_view(self.missing, len(lags), axis=0).sum(axis=-1) > reach // 2
             energy[reach:-reach] = (fits**2).sum(axis=-1) * ~holed
         if self.calm > 3 * reach:  # loads that wander, and filters that colour the noise, add to what is expected
@@ -107,17 +97,15 @@ class Waveforms:
     def change(self, transient: Transient) -> Floats | None:
         """Return how far each signal moved across a transient, or None unless they then lie flat."""
         before, soon, later = (
-            self.relative[(self.times >= transient.middle + start) & (self.times < transient.middle + start + 0.1)]
+            self.values[(self.times >= transient.middle + start) & (self.times < transient.middle + start + 0.1)]
             for start in (-0.25, 0.1, 0.2)
         )
         if not (len(before) and len(later)):
             return None
-        change = np.median(later, axis=0) - np.median(before, axis=0)
-        return (
-            change
-            if np.abs(np.median(later, axis=0) - np.median(soon, axis=0)).max() < FLAT * np.abs(change).max()
-            else None
-        )
+        change, drift = (np.median(later, axis=0) - np.median(each, axis=0) for each in (before, soon))
+        for each in (change, drift):
+            each[self.angles] -= np.median(each[self.angles])
+        return change if np.abs(drift).max() < FLAT * np.abs(change).max() else None
 
     def _timed(self, peak: float) -> Transient:
         """Fit one step near the peak, and then two."""
@@ -145,7 +133,7 @@ class Waveforms:
         times, whole = self.times[near], ~self.missing[near].any(axis=0)
         taper = np.cos((times - centre) / reach * 1.3)[:, None]
         smooth = np.linalg.qr(taper * np.vander(times - centre, 5))[0]
-        shapes, values = self._step(times[:, None] - edges), self.relative[near] / self._scales * (whole | ~whole.any())
+        shapes, values = self._step(times[:, None] - edges), self.values[near] / self._scales * (whole | ~whole.any())
         shapes, values = (taper * each - smooth @ (smooth.T @ (taper * each)) for each in (shapes, values))
         seen = shapes.T @ values
         return shapes.T @ shapes + 1e-9 * np.eye(len(edges)), seen @ seen.T, float(np.sum(values**2))
