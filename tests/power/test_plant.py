@@ -72,6 +72,7 @@ def test_a_load_that_the_grid_cannot_carry_is_refused(full):
         simulate(full, 1, load_scale=5)
 
 
+@pytest.mark.filterwarnings("ignore:tap_dependency_table")
 def test_currents_are_those_of_pandapowers_flow_before_and_after_a_trip():
     pandapower = pytest.importorskip("pandapower")
     net, model = pandapower.from_json(CASES / "case39.json"), fitted(grid(), ("2", "7"), everything=True)

@@ -16,7 +16,7 @@ from monitor.core.clock import SECOND, Micros
 from monitor.core.readings import Readings
 from monitor.power.detection.recorder import Recorder
 from monitor.power.physics.ambient import LEAST_NOISE, quantiles
-from monitor.power.physics.angles import TURN, relative
+from monitor.power.physics.angles import TURN, relative, wrap
 from monitor.power.physics.channels import Channels
 
 RATE = 10  # samples a second

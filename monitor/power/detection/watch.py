@@ -149,7 +149,7 @@ class Watch:
     def currents(self, span: Micros = SECOND) -> Currents:
         """Return the medians over the latest frames. For less than a second, PMUs with bad clocks are left out."""
         recorder, channels = self.memory.recorder, self.channels
-        measured = bool(recorder.parts) and channels.signals.terminal[-1] >= 0
+        measured = bool(recorder.parts) and len(channels.terminals) > 0
         frames = recorder.since(self.now - span, channels.width).values if measured else np.empty((0, channels.width))
         currents = Currents.of(channels, frames)
         if span < SECOND:

@@ -117,7 +117,10 @@ def _test(watch: Watch, level: Level, onset: Micros, now: Micros, startled: bool
     suspected = post_event and step and (post_event.fault or step.probability(Cause.SWITCHING) > WORTH_A_LOOK)
     closed = post_event.closed if post_event else memory.ledger.closed
     # The latest currents of a window that a step cut short are from after that step.
-    currents, weighed = None if startled else watch.currents(), memory.contradicted
+    currents, weighed = (
+        watch.currents() if len(watch.channels.terminals) and not startled else None,
+        memory.contradicted,
+    )
     if currents:
         memory.contradicted = tuple(np.flatnonzero(watch.hints(closed, currents) >= SHOWN_BY_CURRENT).tolist())
     if memory.level_ratio > 1 or suspected or not set(memory.contradicted) <= set(weighed):
