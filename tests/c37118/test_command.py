@@ -83,7 +83,7 @@ def test_a_concentrator_and_a_pmu_make_whole_frames_on_the_topic(folder, broker,
         addresses = [first.address, second.address + "?config=3"]
         listing = subprocess.run([*COMMAND, "channels", *addresses, "--out", table], capture_output=True, text=True)
         assert "LONE" in listing.stdout, listing.stderr
-        pd.read_csv(table).assign(sensor=site.names()).to_csv(table, index=False)
+        pd.read_csv(table).query("unit == 'V'").assign(sensor=site.names()).to_csv(table, index=False)
         first.bursts, second.bursts = [pieces], [datagrams]
         with running_bridge(folder, *addresses, "--channels", table, "--broker", broker.broker) as process:
             readings = aligned(broker, site, 10, process)
