@@ -11,15 +11,17 @@ from monitor.core.table_format import TableFormat
 
 if TYPE_CHECKING:
     from monitor.core.events import Event
+    from monitor.model.drafting import draft_sensors
     from monitor.model.fitting import fit, place
     from monitor.model.model import Model, load
 
-__all__ = ["Event", "InputError", "InputWarning", "Model", "TableFormat", "fit", "load", "place"]
+__all__ = ["Event", "InputError", "InputWarning", "Model", "TableFormat", "draft_sensors", "fit", "load", "place"]
 
 _HOMES = {
     "Event": "core.events",
     "Model": "model.model",
     "load": "model.model",
+    "draft_sensors": "model.drafting",
     "fit": "model.fitting",
     "place": "model.fitting",
 }

@@ -45,6 +45,7 @@ def _root(
 
 for command in (
     demo.demo,
+    modelling.sensors,
     modelling.fit,
     replaying.replay,
     modelling.place,

@@ -1,4 +1,4 @@
-"""The commands that start from a network file: `fit` and `place`."""
+"""The commands that start from a network file: `sensors`, `fit` and `place`."""
 
 import json
 from pathlib import Path
@@ -14,6 +14,30 @@ from monitor.core.errors import InputError
 from monitor.core.table_format import TableFormat
 
 _NETWORK_HELP = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip."
+_NETWORK_OR_NONE_HELP = f"{_NETWORK_HELP} Leave it out for districts with no model."
+
+
+@formatted
+def sensors(
+    table_format: TableFormat,
+    readings: Annotated[
+        Path, typer.Option("--readings", "--history", metavar="FILE", help="Readings of all the sensors.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="CSV", help="The table to write.")],
+    network: Annotated[Path | None, typer.Argument(help=_NETWORK_OR_NONE_HELP)] = None,
+) -> None:
+    """Draft the sensor table from a network and its readings, marking what was guessed."""
+    from monitor.core.files.writing import write_rows
+    from monitor.model.drafting import draft_sensors
+
+    check_writable(out, suffix=".csv", inputs=[network, readings])
+    if out.exists():
+        raise InputError(f"{out} exists, and your corrections to it would be lost; delete it, or name another file")
+    draft = draft_sensors(network, readings, table_format=table_format)
+    write_rows(out, [dict(zip(draft, row, strict=True)) for row in draft.to_numpy()])
+    typer.echo(printable(f"Drafted {len(draft)} sensors in {out}. Check what its column 'guessed' says."))
+    if unfinished := draft["sensor"][(draft[["kind", "element", "unit"]] == "").any(axis=1)].tolist():
+        print_report({"fill in, or delete, the rows of": unfinished}, indent="")
 
 
 @formatted
@@ -22,7 +46,7 @@ def fit(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[NETWORK]", help=f"{_NETWORK_HELP} Leave it out for districts with no model."),
+        typer.Argument(metavar="[NETWORK]", help=_NETWORK_OR_NONE_HELP),
     ] = None,
     sensors: Annotated[
         Path | None, typer.Option(metavar="CSV", help="A table of sensor,kind,element,unit. Default: one on each node.")
