@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Set it to nothing to take torch from the same index as everything else.
+TORCH_BACKEND ?= cpu
 BIN := $(VENV)/bin
 
 .PHONY: demo test lint constraints
@@ -16,18 +18,26 @@ lint: $(VENV)/.tests
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-# Pins the newest versions that pyproject.toml allows. Needs uv.
-constraints:
-	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+# Pins the newest versions that pyproject.toml allows.
+constraints: | $(VENV)/.tests
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		--output-file constraints.txt pyproject.toml
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.runs: pyproject.toml constraints.txt | $(BIN)/python
+# On Linux, torch comes with 5 GB of CUDA that we never use. Where its CPU build can't be had, pip brings that one.
+$(VENV)/.torch: constraints.txt | $(BIN)/python
+ifneq ($(TORCH_BACKEND),)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
+	-$(BIN)/uv pip install --python $(BIN)/python --torch-backend $(TORCH_BACKEND) --constraint constraints.txt torch
+endif
+	touch $@
+
+$(VENV)/.runs: pyproject.toml $(VENV)/.torch
 	$(BIN)/python -m pip install --constraint constraints.txt --editable .
 	touch $@
 
-$(VENV)/.tests: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.tests: pyproject.toml $(VENV)/.torch
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@ $(VENV)/.runs

@@ -1,5 +1,5 @@
 # From the top of the checkout: docker build --platform linux/amd64 --file deploy/Dockerfile --tag mainsight .
-# For x86-64 only, because owa-epanet and Faust have no wheels for Linux on Arm.
+# For x86-64 only, because EPANET and Faust have no builds for Linux on Arm.
 FROM python:3.11-slim-bookworm AS base
 
 
@@ -11,7 +11,11 @@ WORKDIR /source
 # For an object store, name its fsspec package here: s3fs, gcsfs or adlfs.
 ARG EXTRA_PACKAGES=""
 COPY pyproject.toml constraints.txt ./
-RUN uv pip install --torch-backend cpu --constraints constraints.txt --requirements pyproject.toml ${EXTRA_PACKAGES}
+# Only a water `fit` needs torch. Set this to "" for an image that can do that too.
+ARG LEFT_OUT="torch"
+RUN echo "${LEFT_OUT}" > left-out.txt \
+    && uv pip install --torch-backend cpu --excludes left-out.txt --constraints constraints.txt \
+        --requirements pyproject.toml ${EXTRA_PACKAGES}
 
 COPY LICENSE README.md ./
 COPY monitor monitor

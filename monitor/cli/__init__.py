@@ -1,5 +1,6 @@
 """The `mainsight` command. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import io
 import os
 import sys
 import warnings
@@ -73,6 +74,9 @@ def _show_warning(usual: Callable[..., None], message: Warning | str, *details: 
 def main() -> None:
     # Detectors use one thread, so starting a pool for each core would only cost time.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # On Windows, redirected output is in a code page that can't spell every name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = partial(_show_warning, warnings.showwarning)
     try:
         app()

@@ -34,7 +34,7 @@ def sensors(
     if out.exists():
         raise InputError(f"{out} exists, and your corrections to it would be lost; delete it, or name another file")
     draft = draft_sensors(network, readings, table_format=table_format)
-    write_rows(out, [dict(zip(draft, row, strict=True)) for row in draft.to_numpy()])
+    write_rows(out, [dict(zip(draft.columns, row, strict=True)) for row in draft.to_numpy()])
     typer.echo(printable(f"Drafted {len(draft)} sensors in {out}. Check what its column 'guessed' says."))
     if unfinished := draft["sensor"][(draft[["kind", "element", "unit"]] == "").any(axis=1)].tolist():
         print_report({"fill in, or delete, the rows of": unfinished}, indent="")

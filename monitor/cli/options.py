@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterable
 from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -69,3 +70,11 @@ def stop_on_signal() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     return stop
+
+
+def require_faust(command: str) -> None:
+    if not find_spec("faust"):
+        raise InputError(
+            f"`{command}` starts a worker, which needs Faust, and that has no build for Windows. Run it under WSL, or "
+            "from the container image (docs/deployment.md). All other commands work here"
+        )

@@ -10,7 +10,7 @@ import typer
 import monitor
 from monitor.cli.arguments import Host, ModelFolder, ModelFolders
 from monitor.cli.connection import connected
-from monitor.cli.options import parse_duration, parse_seconds, parse_time, stop_on_signal
+from monitor.cli.options import parse_duration, parse_seconds, parse_time, require_faust, stop_on_signal
 from monitor.cli.output import print_events, printable
 from monitor.cli.table_format import formatted
 from monitor.core.table_format import TableFormat
@@ -64,6 +64,7 @@ def run(
     log_level: Annotated[LogLevel, typer.Option(case_sensitive=False, help="`info` logs every event.")] = LogLevel.INFO,
 ) -> None:
     """Monitor networks live: read their readings from Kafka, and write events."""
+    require_faust("run")
     from monitor.stream.logs import configure_logs
     from monitor.stream.wire.shapes import Shape
     from monitor.stream.worker.process import run_worker

@@ -5,20 +5,22 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.options import parse_seconds
+from monitor.cli.options import parse_seconds, require_faust
 from monitor.core.errors import InputError
 
 LONGEST_SECONDS = 6 * 3600
 
 
 def demo(
-    duration: Annotated[str, typer.Option(metavar="SECONDS", help="Stop after streaming for this long.")] = "1h",
+    duration: Annotated[str, typer.Option(metavar="DURATION", help="Stop after streaming for this long.")] = "1h",
     port: Annotated[int, typer.Option(min=0, max=65535, help="For the live page and /metrics.")] = 8080,
     prepare: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Only write the demo's models and tables here.")
     ] = None,
 ) -> None:
     """Run everything at once on a town and a grid in which things go wrong. Needs no Kafka."""
+    if not prepare:
+        require_faust("demo")
     from monitor.cli.demo.preparing import prepare_city
     from monitor.cli.demo.running import run_demo
 
