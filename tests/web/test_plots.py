@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monitor.core.assets import SensorMark
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
 from monitor.core.readings import Readings
 from monitor.core.sensors import Sensor, SensorKind, Site
@@ -17,7 +18,7 @@ from monitor.web.view.detail import Detail, plot_readings
 from monitor.web.view.expectation import compare, window_of
 from monitor.web.view.network import NetworkView
 from monitor.web.view.words import duration, figure, percent
-from tests.incidents.town import GRID
+from tests.incidents.town import GRID, TOWN
 from tests.web.rig import NOON, Model, districts, raised, town
 
 LEAK = raised("leak", {"unmapped": 1}, NOON + HOUR)
@@ -52,6 +53,20 @@ def test_the_models_prediction_is_used_where_it_has_one_less_each_sensors_zero()
         "a": ("the model", -0.5),
         "b": ("the same hours of earlier days", -1.0),
     }
+
+
+def test_the_model_is_not_solved_for_a_silent_sensor():
+    event = raised("sensor_fault", {"c": 1}, NOON + HOUR, evidence={"fault": "silent"})
+    (comparison,) = compared(pressures([0, 0, 0, 0]), NetworkView.of(Model(prediction=pytest.fail)), event)
+    assert comparison.basis == "the same hours of earlier days"
+
+
+def test_the_nearest_sensor_is_shown_even_if_it_did_not_move():
+    marks = tuple(SensorMark(name, "pressure", "", x, 0) for x, name in enumerate("abcd"))
+    comparisons = compared(
+        pressures([1, 2, 3, 0]), town(replace(TOWN, sensors=marks)), raised("leak", {"w": 1}, NOON + HOUR)
+    )
+    assert [c.sensor.name for c in comparisons] == ["c", "b", "d"]
 
 
 def test_a_sensor_fault_shows_its_sensor_and_a_district_its_own_meters():

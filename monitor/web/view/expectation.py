@@ -78,17 +78,18 @@ def compare(readings: Readings, anomaly: AnomalyView, window: Window) -> list[Co
     times = readings.times
     before, during = times < window.onset, (window.onset <= times) & (times <= window.over)
     measured = _angles_against_the_rest(readings.values, network.site, before)
-    expected, bases = _expected(Readings(times, measured), network, before)
+    expected, bases = _expected(Readings(times, measured), anomaly, before)
     difference = pd.DataFrame(measured - expected)
     shifts = difference[during].mean().to_numpy()
     # A sensor that a valve holds still has no spread, and its last digit must not outrank a real change.
     spreads = difference[before].std().fillna(0).to_numpy() + 1e-4 * difference.abs().max().max() + 1e-12
     shown = times >= window.shown_from
     has_values = np.isfinite(measured[shown]).sum(axis=0)
-    chosen = [column for column in _witnesses(anomaly, np.nan_to_num(np.abs(shifts) / spreads)) if has_values[column]]
+    strengths = np.nan_to_num(np.abs(shifts) / spreads)
+    chosen = [column for column in _witnesses(anomaly, strengths) if has_values[column]][:SENSORS_SHOWN]
     return [
         Comparison(sensors[c], times[shown], measured[shown, c], expected[shown, c], bases[c], float(shifts[c]))
-        for c in chosen[:SENSORS_SHOWN]
+        for c in sorted(chosen, key=lambda column: -strengths[column])
     ]
 
 
@@ -106,7 +107,7 @@ def _witnesses(anomaly: AnomalyView, strengths: Floats) -> list[int]:
     return sorted(ranked, key=lambda column: column != nearest)
 
 
-def _expected(readings: Readings, network: NetworkView, before: Mask) -> tuple[Floats, list[str]]:
+def _expected(readings: Readings, anomaly: AnomalyView, before: Mask) -> tuple[Floats, list[str]]:
     """Take the model's word for each sensor that it predicts, and the time before the onset for the others."""
     values, knows_before = pd.DataFrame(readings.values), before.sum() >= LEAST_FRAMES_BEFORE
     if not knows_before:
@@ -114,8 +115,10 @@ def _expected(readings: Readings, network: NetworkView, before: Mask) -> tuple[F
     elif np.ptp(readings.times[before]) < DAY:
         usual, basis = np.broadcast_to(values[before].median().to_numpy(), values.shape), "its level before the onset"
     else:
-        usual, basis = _at_the_same_hour(readings, network, before), "the same hours of earlier days"
-    predicted = network.model.predict(readings) if network.model else np.full(values.shape, np.nan)
+        usual, basis = _at_the_same_hour(readings, anomaly.network, before), "the same hours of earlier days"
+    # A sensor's silence or a flat line speaks for itself, and is too common to solve the model for.
+    model = None if anomaly.finding.evidence.get("fault") in ("silent", "stuck") else anomaly.network.model
+    predicted = model.predict(readings) if model else np.full(values.shape, np.nan)
     if knows_before:
         # What a sensor was off by before the onset, through its zero or an older leak, is not this anomaly's doing.
         predicted = predicted + (values - predicted)[before].mean().fillna(0).to_numpy()
