@@ -40,6 +40,9 @@ class DistrictDetector(Detector[Memory]):
         memory, frames = self.memory, 0
         for hour, local, values in by_hour(self._outside_local_work(readings), self.site.timezone):
             times = readings.times[frames : (frames := frames + len(local))].tolist()
+            if hour // 24 < memory.hours.today - self.backfill_span // DAY:
+                memory.go_back(hour // 24)
+                self._rebuild()
             if memory.next_hour < hour and memory.next_hour // 24 == memory.hours.today:
                 self._bursts.test(memory.next_hour, times[0])  # its last frame never came
             if hour // 24 > memory.hours.today:

@@ -32,3 +32,16 @@ class Memory:
         models = HourlyMeans.starting(sensors), Forecast.starting(districts), Trend.starting(districts)
         tests = Cusum.starting(len(SIZES), districts), Cusum.starting(1, districts)
         return cls(*models, *tests, np.full(districts, np.nan, np.float32), np.zeros(districts, np.float32))
+
+    def go_back(self, day: int) -> None:
+        """Prepare for readings from well before the history's end. Only the usual pattern and spreads are kept."""
+        forecast = self.forecast
+        for window in (forecast.inflows, forecast.errors, forecast.residuals):
+            window.values[:] = np.nan
+        forecast.stale_days += forecast.today - day
+        forecast.today, forecast.days_seen, self.next_hour = day - 1, 0, day * 24
+        self.hours, self.trend = (
+            HourlyMeans.starting(self.hours.sums.values.shape[1]),
+            Trend.starting(len(self.smallest)),
+        )
+        self.starts.evidence[:] = self.ends.evidence[:] = forecast.level[:] = 0

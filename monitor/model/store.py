@@ -1,7 +1,6 @@
 """A model's folder: `model.json` describes it and names the data file, which holds the arrays."""
 
 import hashlib
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 
 from monitor.core.errors import InputError
 from monitor.core.files.text import existing_file
+from monitor.core.files.writing import move_durably
 from monitor.core.sensors import Site
 
 FORMAT = 1
@@ -42,9 +42,7 @@ def write_model(folder: Path, site: Site, data: bytes) -> None:
         (draft := file.with_suffix(".draft")).unlink(missing_ok=True)
         with draft.open("xb") as written:
             written.write(content)
-            written.flush()
-            os.fsync(written.fileno())
-        draft.replace(file)
+        move_durably(draft, file)
     for outdated in set(folder.glob("model-*.msgpack")) - {data_file}:
         outdated.unlink()
 

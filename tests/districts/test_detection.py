@@ -69,14 +69,18 @@ def test_a_burst_that_is_still_growing_stays_one_leak():
     assert events[-1].finding.measures["flow_m3h"] == pytest.approx(4 * first, rel=0.15)
 
 
-def test_losses_that_creep_up_are_raised():
+@pytest.mark.parametrize("season", [0, 0.2])
+def test_losses_that_creep_up_are_raised_and_the_whole_towns_are_not(season):
     made = town(6, 200, seed=3, start="2025-09-01")
     inflows, past = made.inflows.copy(), np.arange(len(made.inflows)) < 35 * 24
+    inflows += np.outer(np.linspace(0, season, len(inflows)), inflows.mean())
     inflows["D4"] += (creep := np.linspace(0, 0.35 * inflows["D4"].mean(), len(inflows)))
     events = list(monitor.fit(sensors=made.sensor_table(), history=inflows[past]).replay(inflows[~past]))
     rising = [event for event in events if event.finding.evidence["pattern"] == "rising"]
     assert told(rising) == [(RAISED, "D4")]
-    assert rising[-1].finding.measures["flow_m3h"] == pytest.approx(creep[-1], rel=0.35)
+    assert rising[-1].finding.measures["flow_m3h"] == pytest.approx(
+        creep[-1] + season * made.inflows["D4"].mean(), rel=0.35
+    )
 
 
 def test_without_a_history_it_learns_as_it_goes():
@@ -89,6 +93,34 @@ def test_a_season_that_passed_unseen_is_no_leak():
     model, quiet = fitted()
     assert told(model.replay(with_burst(quiet, "D1", 0.1, 0)[0][at(21) :]), RAISED) == []
     assert told(model.replay(with_burst(quiet, "D1", 0.6, 0)[0][at(21) :]), RAISED) == [(RAISED, "D1")]
+
+
+def test_readings_from_before_the_history_are_tested_too():
+    model, quiet = fitted()
+    inflows, _ = with_burst(quiet, "D2", 0.3, 12)
+    assert told(model.replay(inflows.shift(-10 * 7, "D"))) == [(RAISED, "D2")]
+
+
+def test_a_district_whose_alarms_end_by_themselves_needs_more_evidence():
+    model, inflows = fitted()
+    for first in (2, 8, 14):
+        inflows, _ = with_burst(inflows, "D2", 0.3, first, first + 0.8)
+    assert told(model.replay(inflows), RAISED) == [(RAISED, "D2")] * 2
+
+
+def test_a_burst_that_fades_is_cleared():
+    made = town(6, 120, seed=3)
+    inflows, days = made.inflows.copy(), (made.inflows.index - at(3)) / pd.Timedelta(days=1)
+    inflows["D1"] += 0.15 * inflows["D1"].mean() * (days > 0) * np.clip(1 - days / 70, 0, 1)
+    model = monitor.fit(sensors=made.sensor_table(), history=inflows[:START])
+    assert [pair for pair in told(model.replay(inflows[START:])) if "D1" in pair] == [(RAISED, "D1"), (CLEARED, "D1")]
+
+
+def test_a_feed_that_is_shut_is_not_a_stuck_meter():
+    made = town(2, 30, seed=3)
+    sensors, inflows = made.sensor_table().assign(element="D1"), made.inflows.copy()
+    inflows.iloc[48:, 1] = 0
+    assert told(monitor.fit(sensors=sensors).replay(inflows), "sensor_fault.raised") == []
 
 
 def test_demand_follows_the_local_clock_through_summer_time():
