@@ -25,8 +25,7 @@ from monitor.core.readings import Readings
 from monitor.core.sensors import Site
 from monitor.model import Model
 from monitor.water.domain import DOMAIN
-from monitor.water.evidence import CREW_RADIUS_M
-from monitor.water.paths import Paths
+from monitor.water.hydraulics.paths import CREW_RADIUS_M, Paths
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation
 

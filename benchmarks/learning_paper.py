@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import SHARED, cpu_seconds
+from monitor.water.hydraulics.clock import HOUR_S
+from monitor.water.hydraulics.extended_period import ExtendedPeriod
+from monitor.water.hydraulics.network import read_network
 from monitor.water.learning.design import Design
 from monitor.water.learning.graph import Graph
 from monitor.water.learning.paper.classifier import PUBLISHED, NodeClassifier
-from monitor.water.learning.replica import Replica
 from monitor.water.learning.training import train_autoencoder
-from monitor.water.network import read_network
-from monitor.water.routine import HOUR_S
 
 LIBRARY = Path(find_spec("wntr").origin).parent / "library" / "networks"
 
@@ -65,12 +65,12 @@ def leak_day(network, junctions, flow=LEAK_M3H):
     """Return pressures and labels (24, nodes) of a day whose second half has leaks at these junctions."""
     leaking = np.outer(np.arange(24) >= 12, np.isin(network.node_ids, junctions))
     pressures = []
-    with Replica(network) as replica:
+    with ExtendedPeriod(network) as run:
         for leaks in leaking:
-            replica.set_demands(network.mean_demands() + flow * leaks)
-            replica.solve()
-            pressures.append(replica.pressures())
-            replica.advance(HOUR_S)
+            run.set_demands(network.mean_demands() + flow * leaks)
+            run.solve()
+            pressures.append(run.pressures())
+            run.advance(HOUR_S)
     return np.array(pressures), leaking
 
 

@@ -16,8 +16,8 @@ from monitor.core.clock import DAY, MINUTE, from_rfc3339
 from monitor.core.progress import progress
 from monitor.core.sensors import SensorKind, Site
 from monitor.core.units import make_sensor
-from monitor.water.network import LinkKind, NodeKind, read_network
-from monitor.water.paths import Paths
+from monitor.water.hydraulics.network import LinkKind, NodeKind, read_network
+from monitor.water.hydraulics.paths import Paths
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.water import WaterPlant
 
@@ -70,7 +70,7 @@ def draw_faults(plant, times, live_from, leaks, shut, random):
 def write_scenario(network, sensors, folder, seed, days=365, history_days=28, minutes=15, leaks=19, shut=2):
     random = np.random.default_rng([seed, 1])
     site = Site("water", folder.name, "UTC", "default", tuple(sensors))
-    scenario = Scenario(START, (history_days + days) * DAY, minutes * MINUTE, seed=seed)
+    scenario = Scenario(START, (history_days + days) * DAY, minutes * MINUTE, seed=seed, roughness=0)
     times, live_from = np.arange(START, START + scenario.duration, minutes * MINUTE), START + history_days * DAY
     plant = WaterPlant(network, site, scenario)
     faults = draw_faults(plant, times, live_from, leaks, shut, random)

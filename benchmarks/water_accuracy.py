@@ -12,7 +12,7 @@ from pathlib import Path
 
 import monitor
 from benchmarks.common import SHARED
-from monitor.water.paths import Paths
+from monitor.water.hydraulics.paths import Paths
 
 WATER = SHARED / "data" / "water"
 NETWORKS = WATER / "networks"

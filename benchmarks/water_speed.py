@@ -18,8 +18,8 @@ from epanet import toolkit
 
 import monitor
 from benchmarks.common import SHARED, cpu_seconds
-from monitor.water.engine import Engine
-from monitor.water.network import read_network
+from monitor.water.hydraulics.engine import Engine
+from monitor.water.hydraulics.network import read_network
 
 WATER = SHARED / "data" / "water"
 STEP_S = 900

@@ -53,7 +53,7 @@ class Stage:
         return pd.DataFrame(rows, columns=["sensor", "kind", "element", "unit"])
 
     def past(self, now: Micros) -> Scenario:
-        return Scenario(self._aligned(now) - self.history, self.history, self.step)
+        return Scenario(self._aligned(now) - self.history, self.history, self.step, roughness=0)
 
     def future(self, now: Micros, seconds: float) -> Scenario:
         start, faults = self._aligned(now), []
@@ -63,7 +63,7 @@ class Stage:
                 if begins < seconds:
                     times = [start + round(moment * self.speed * SECOND) for moment in (begins, ends)]
                     faults.append(Fault(act.kind, times[0], act.element, times[1], act.size))
-        return Scenario(start, round(seconds * self.speed * SECOND), self.step, tuple(faults))
+        return Scenario(start, round(seconds * self.speed * SECOND), self.step, tuple(faults), roughness=0)
 
     def _aligned(self, now: Micros) -> Micros:
         return now - now % max(SECOND, round(self.step))

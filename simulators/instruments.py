@@ -8,6 +8,7 @@ from monitor.core.arrays import Floats
 from monitor.core.readings import Readings
 from monitor.core.sensors import Sensor, SensorKind, Site
 from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind, Scenario
+from simulators.water_loggers import Wear
 
 # Standard deviation of a good sensor's noise: a part in inside units, and a share of the value.
 _NOISE = {
@@ -49,13 +50,19 @@ class Instruments:
         resolution = np.array([_RESOLUTION[sensor.kind] for sensor in site.sensors]) / self._scales
         self._steps_per_unit = 10.0 ** np.maximum(0, np.ceil(-np.log10(resolution) - 1e-9))
         self._missing = scenario.missing
-        self._noise, self._losses = random.spawn(2)
+        self._noise, self._losses, wearing = random.spawn(3)
+        self._wear = None
+        if site.domain == "water" and scenario.roughness:
+            self._wear = Wear(
+                site, scenario.roughness, scenario.step, np.random.default_rng([scenario.seed, 2]), wearing
+            )
         names = site.names()
         self._faults = [(names.index(str(fault.element)), fault) for fault in faults if fault.kind in SENSOR_FAULTS]
         self._held: dict[Fault, float] = {}
 
     def read(self, true: Readings) -> Readings:
         """Turn values in inside units into readings in each sensor's own unit."""
+        true = true if self._wear is None else Readings(true.times, self._wear.spoil(true))
         spread = self._floor + self._share * np.abs(true.values) if self._share.any() else self._floor
         values = (true.values + spread * self._noise.standard_normal(true.values.shape)) / self._scales
         for column, fault in self._faults:
@@ -73,6 +80,8 @@ class Instruments:
             return
         if fault.kind == FaultKind.STUCK:
             channel[during] = self._held.setdefault(fault, channel[during][0])
+        elif fault.kind == FaultKind.GAIN:
+            channel[during] *= 1 + (fault.size or 0.0)
         elif fault.kind == FaultKind.SILENT:
             channel[during] = np.nan
         else:

@@ -22,7 +22,12 @@ from monitor.stream.publisher import Publisher
 from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind
 from simulators.simulation import Simulation
 
-_SIZE_UNITS = {FaultKind.LEAK: "m3/h", FaultKind.LOAD_STEP: "MW"}
+_SIZE_UNITS = {
+    **dict.fromkeys([FaultKind.LEAK, FaultKind.INFLOW, FaultKind.DRAW, FaultKind.RECURRING_USE], "m3/h"),
+    FaultKind.SETTING_CHANGE: "m",
+    FaultKind.GAIN: "of the reading",
+    FaultKind.LOAD_STEP: "MW",
+}
 
 
 def describe(fault: Fault, site: Site) -> str:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 
 from monitor.core.clock import Micros
 
@@ -11,6 +12,16 @@ class FaultKind(StrEnum):
     """On a pipe. Size: m³/h at the pipe's usual pressure. Its end is the repair."""
     SHUT = "shut"
     """A pipe or valve is closed."""
+    OPENING = "opening"
+    """A pipe or valve that the file has closed is opened."""
+    SETTING_CHANGE = "setting_change"
+    """On a pressure valve. Size: the m that are added to its setting."""
+    INFLOW = "inflow"
+    """Water comes in unmetered at the start of a pipe. Size: m³/h."""
+    DRAW = "draw"
+    """Water is drawn at the start of a pipe, as from a hydrant, by default for two hours. Size: m³/h."""
+    RECURRING_USE = "recurring_use"
+    """The same for four hours of every day, from the hour of its start."""
     TRIP = "trip"
     """A branch opens. Its end is the reclosing. Growth: how much later its second breaker opens."""
     OPEN_END = "open_end"
@@ -33,6 +44,8 @@ class FaultKind(StrEnum):
     """Size: in the sensor's unit. On a PMU this is a clock jump."""
     DRIFT = "drift"
     """An offset that reaches its size over `growth`."""
+    GAIN = "gain"
+    """Size: the share by which a sensor reads too high."""
 
 
 class Filters(StrEnum):
@@ -44,7 +57,7 @@ class Filters(StrEnum):
     MIXED = "mixed"
 
 
-SENSOR_FAULTS = frozenset({FaultKind.STUCK, FaultKind.SILENT, FaultKind.OFFSET, FaultKind.DRIFT})
+SENSOR_FAULTS = frozenset({FaultKind.STUCK, FaultKind.SILENT, FaultKind.OFFSET, FaultKind.DRIFT, FaultKind.GAIN})
 
 
 @dataclass(frozen=True)
@@ -80,3 +93,7 @@ class Scenario:
     load_ramp: float = 0.0
     """...and what is added to that multiple by the end."""
     filters: Filters = Filters.NONE
+    roughness: float = 1.0
+    """Of a water network: how far its districts, pipes and sensors stray, as a multiple of a usual town's."""
+    demand_series: Path | None = None
+    """Real inflows of districts, whose swings a water network's districts then follow."""

@@ -23,6 +23,7 @@ from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind, Scenario
 # The first stretches are short, so that a live producer starts at once.
 FIRST_STRETCH_FRAMES = 32
 STRETCH_VALUES = 1 << 18
+USUAL_GAIN = 0.05
 
 
 class Simulated(Protocol):
@@ -119,10 +120,13 @@ class Simulation:
         sensors = {sensor.name: sensor for sensor in self.site.sensors}
         if fault.element is None:
             free = [name for name in sensors if name not in {f.element for f in others if f.kind in SENSOR_FAULTS}]
-            main = [name for name in free if sensors[name].kind in (SensorKind.PRESSURE, SensorKind.ANGLE)]
+            kinds = [SensorKind.FLOW] if fault.kind == FaultKind.GAIN else [SensorKind.PRESSURE, SensorKind.ANGLE]
+            main = [name for name in free if sensors[name].kind in kinds]
             fault = replace(fault, element=str(random.choice(main or free or list(sensors))))
         if fault.kind in (FaultKind.OFFSET, FaultKind.DRIFT) and fault.size is None:
             fault = replace(fault, size=usual_offset(sensors[str(fault.element)]))
+        if fault.kind == FaultKind.GAIN and fault.size is None:
+            fault = replace(fault, size=USUAL_GAIN)
         if fault.kind == FaultKind.DRIFT and not fault.growth:
             end = self.scenario.start + self.scenario.duration if fault.end is None else fault.end
             fault = replace(fault, growth=end - fault.start)

@@ -1,10 +1,11 @@
-"""What consumers draw: the file's patterns, seasons, and noise at every node."""
+"""What consumers draw: the file's patterns, seasons, districts, and noise at every node."""
 
 import numpy as np
 
 from monitor.core.arrays import Floats
-from monitor.water.network import Network
-from monitor.water.routine import DAY_S, HOUR_S
+from monitor.water.hydraulics.clock import DAY_S, HOUR_S
+from monitor.water.hydraulics.network import Network
+from simulators.water_districts import Districts
 
 # Demand is this much above its mean in mid-July, and as much below in mid-January.
 SEASONAL_SWING = 0.1
@@ -31,14 +32,17 @@ WEATHER_NOISE_S = DAY_S
 class Consumers:
     """Times are seconds of the site's wall clock since Monday 1970-01-05 00:00."""
 
-    def __init__(self, network: Network, demand_error: Floats, random: np.random.Generator) -> None:
-        self._network, self._random = network, random
+    def __init__(
+        self, network: Network, demand_error: Floats, random: np.random.Generator, districts: Districts | None = None
+    ) -> None:
+        self._network, self._districts, self._random = network, districts, random
         bases = network.base_demands * demand_error
         # Negative demands are wells and imports, which follow their patterns alone.
         self._inflows, drawn = bases.clip(max=0), bases.clip(min=0)
         self._nodes = np.flatnonzero(drawn.any(axis=0))
         self._drawn = drawn[:, self._nodes]
         self._patternless = all(np.ptp(network.patterns[row]) == 0 for row in np.flatnonzero(drawn.any(axis=1)))
+        self._means = np.array([pattern.mean() for pattern in network.patterns]) @ self._drawn
         sizes = np.maximum(np.abs(network.mean_demands()[self._nodes]), SMALL_NODE_M3H)
         count = len(self._nodes)
         self._spreads = np.r_[NODE_NOISE * (SMALL_NODE_M3H / sizes) ** 0.25, np.full(count, HABIT_NOISE), WEATHER_NOISE]
@@ -56,5 +60,10 @@ class Consumers:
             scale *= float(np.interp(clock / HOUR_S, np.arange(0, 24, 2), USUAL_DAY, period=24))
         multipliers = self._network.multipliers(np.array([clock]))[0]
         demands: Floats = multipliers @ self._inflows
-        demands[self._nodes] += multipliers @ self._drawn * factors[:count] * factors[count:-1] * scale
+        drawn = multipliers @ self._drawn
+        if (districts := self._districts) is not None:
+            drawn = np.maximum(
+                drawn + self._means * districts.departures(clock, elapsed)[districts.of_nodes[self._nodes]], 0
+            )
+        demands[self._nodes] += drawn * factors[:count] * factors[count:-1] * scale
         return demands

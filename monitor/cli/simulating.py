@@ -43,11 +43,22 @@ def simulate(
     missing: Annotated[float, typer.Option(min=0, max=1, help="The share of values that are lost.")] = 0.0,
     load_scale: Annotated[float, typer.Option(min=0, help="Demand or load, as a multiple of the file's.")] = 1.0,
     load_ramp: Annotated[float, typer.Option(help="Added to --load-scale by the end.")] = 0.0,
+    roughness: Annotated[
+        float, typer.Option(min=0, max=3, help="Of a town's districts, pipes and sensors. 0 is a clean one.")
+    ] = 1.0,
+    demand_series: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Real hourly inflows, whose swings the districts follow.")
+    ] = None,
     filters: Annotated[
         Filters, typer.Option(case_sensitive=False, help="The class of the PMUs' filters.")
     ] = Filters.NONE,
     leak: Annotated[list[str] | None, _fault("On a pipe; size in m3/h; its end is the repair.")] = None,
     shut: Annotated[list[str] | None, _fault("A pipe or valve is closed.")] = None,
+    opening: Annotated[list[str] | None, _fault("A pipe or valve that the file has closed is opened.")] = None,
+    setting_change: Annotated[list[str] | None, _fault("On a pressure valve; size in m added.")] = None,
+    inflow: Annotated[list[str] | None, _fault("Unmetered water comes in at a pipe; size in m3/h.")] = None,
+    draw: Annotated[list[str] | None, _fault("A hydrant runs at a pipe; size in m3/h.")] = None,
+    recurring_use: Annotated[list[str] | None, _fault("The same for four hours of every day.")] = None,
     trip: Annotated[list[str] | None, _fault("A branch FROM-TO opens; its end is the reclosing.")] = None,
     open_end: Annotated[list[str] | None, _fault("A branch opens at one end.")] = None,
     line_fault: Annotated[list[str] | None, _fault("A short circuit opens a branch; its end is the reclosing.")] = None,
@@ -60,6 +71,7 @@ def simulate(
     silent: Annotated[list[str] | None, _fault("A sensor reports nothing.")] = None,
     offset: Annotated[list[str] | None, _fault("A sensor or PMU clock jumps; size in its unit.")] = None,
     drift: Annotated[list[str] | None, _fault("A sensor drifts to that size.")] = None,
+    gain: Annotated[list[str] | None, _fault("A sensor reads too high by that share.")] = None,
     connection: Connection | None = None,
 ) -> None:
     """Simulate a model's network to a file or a topic, and list the faults that it was given.
@@ -75,13 +87,18 @@ def simulate(
         raise InputError("give --out READINGS or --broker HOST:PORT")
     if speed is not None and (out or not speed > 0):
         raise InputError("--speed is a number above zero, and paces what is sent to a broker")
-    if not all(map(math.isfinite, (noise, load_scale, load_ramp))):
-        raise InputError("--noise, --load-scale and --load-ramp must be finite")
+    if not all(map(math.isfinite, (noise, roughness, load_scale, load_ramp))):
+        raise InputError("--noise, --roughness, --load-scale and --load-ramp must be finite")
     check_writable(truth, inputs=[out])
     loaded = monitor.load(model)
     faults = {
         "leak": leak,
         "shut": shut,
+        "opening": opening,
+        "setting_change": setting_change,
+        "inflow": inflow,
+        "draw": draw,
+        "recurring_use": recurring_use,
         "trip": trip,
         "open_end": open_end,
         "line_fault": line_fault,
@@ -94,9 +111,11 @@ def simulate(
         "silent": silent,
         "offset": offset,
         "drift": drift,
+        "gain": gain,
     }
     scenario = typed_scenario(loaded.site, start, duration, step, faults, None if out else speed or math.inf)
     scenario = replace(scenario, seed=seed, noise=noise, model_error=model_error, missing=missing, filters=filters)
+    scenario = replace(scenario, roughness=roughness, demand_series=demand_series)
     simulation = Simulation(loaded, replace(scenario, load_scale=load_scale, load_ramp=load_ramp))
     for fault in simulation.faults:
         typer.echo(printable(f"{describe(fault, loaded.site)}, {period(fault)}"))

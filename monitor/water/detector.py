@@ -1,26 +1,37 @@
 """The water detector."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
+from monitor.core.anomalies import Anomaly
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
+from monitor.core.commands import FieldNews, Setting
 from monitor.core.detector import Detector
+from monitor.core.errors import InputError
+from monitor.core.events import Kind
 from monitor.core.health import Patience
-from monitor.core.progress import progress
 from monitor.core.readings import Readings
 from monitor.core.sensors import SensorKind
-from monitor.water.announcer import Announcer
-from monitor.water.calibration import Calibration, Findings, calibrate
-from monitor.water.evidence import Evidence
-from monitor.water.instruments import Instruments
-from monitor.water.rehearsal import Rehearsal, rehearse
-from monitor.water.slots import SHORTEST_SLOT, Slots, Slotter, slot_length, to_slots
-from monitor.water.tracker import Track, Tracker
-from monitor.water.twin import NEAR_BRIM
+from monitor.water import operations
+from monitor.water.calibration.fitting import Calibration
+from monitor.water.estimation.causes import Cause
+from monitor.water.estimation.estimator import Estimate, Estimator
+from monitor.water.estimation.field import ended
+from monitor.water.estimation.late_values import merged
+from monitor.water.estimation.residuals import KEPT_SPAN
+from monitor.water.fitted import Fitted, fit_history
+from monitor.water.hydraulics.network import LinkKind
+from monitor.water.reporting.announcer import Announced, Announcer
+from monitor.water.reporting.findings import Ranking
+from monitor.water.twin.comparison import NEAR_BRIM
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.nominal import nominal_run
+from monitor.water.twin.slots import SHORTEST_SLOT, Slots, Slotter, to_slots
 
 # Without a history the twin is fitted to the first readings after each of these times, unless something is open.
 LEARNING_SPANS = (DAY, 4 * DAY, 14 * DAY)
@@ -28,63 +39,45 @@ LEAST_SLOTS_TO_LEARN = 12
 # A flow below this share of the network's demand is no flow, which may last.
 NO_FLOW_SHARE = 1e-3
 
-Ranking = Callable[[Evidence], Floats]
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A calibration, and the filter as its history left it."""
-
-    calibration: Calibration
-    findings: Findings
-    track: Track
-
 
 @dataclass
 class Memory:
     slotter: Slotter
-    track: Track | None
+    estimate: Estimate | None
+    announced: Announced = field(default_factory=Announced)
     calibration: Calibration | None = None
-    """Only when it was learned from the first readings."""
+    """This and the rest are only for a model without a history, which learns from the first readings."""
     first_slots: Slots | None = None
     began: Micros | None = None
     fits: int = 0
-
-
-def fit_history(instruments: Instruments, history: Readings, rehearsal: Rehearsal) -> Fitted:
-    length = slot_length(history)
-    slots = to_slots(history, length)
-    calibration, findings = calibrate(instruments, slots, length, rehearsal)
-    tracker = Tracker(instruments, calibration)
-    week = 7 * DAY // length + 1
-    for start in progress(range(0, len(slots), week), "following the history"):
-        list(tracker.feed(slots[start : start + week]))
-    tracker.finish()
-    return Fitted(calibration, findings, tracker.track)
+    inherited: list[str] = field(default_factory=list)
+    """The anomalies of an earlier model, which wait for the first fit."""
 
 
 class WaterDetector(Detector[Memory]):
+    backfill_span: ClassVar[Micros] = KEPT_SPAN
+    memory_format: ClassVar[int] = 2
+
     def __init__(
-        self, instruments: Instruments, patience: Patience, steady: Mask, fitted: Fitted | None, rank: Ranking | None
+        self, instruments: Instruments, patience: Patience, steady: Mask, fitted: Fitted | None, ranking: Ranking | None
     ) -> None:
         """`steady` marks the sensors that the model expects never to move."""
         sensors = len(instruments.site.sensors)
         if fitted is None:
             memory = Memory(Slotter.starting(SHORTEST_SLOT, sensors), None, first_slots=Slots.empty(sensors))
         else:
-            memory = Memory(Slotter.starting(fitted.calibration.slot, sensors), deepcopy(fitted.track))
+            memory = Memory(Slotter.starting(fitted.calibration.slot, sensors), deepcopy(fitted.estimate))
         super().__init__(instruments.site, patience, memory)
-        self._instruments, self._fitted, self._rank, self._announcer = instruments, fitted, rank, Announcer(instruments)
-        self._tracker: Tracker | None = None
+        self._instruments, self._fitted, self._ranking = instruments, fitted, ranking
         self._usual_range = _usual_range(instruments, steady)
+        self._announcer: Announcer | None = None
         self._rebuild()
 
     def _rebuild(self) -> None:
-        calibration = self.memory.calibration if self._fitted is None else self._fitted.calibration
-        if calibration is not None:
-            self._tracker = Tracker(self._instruments, calibration, self.memory.track, self._rank)
-        else:
-            self._tracker = None
+        memory, self._announcer = self.memory, None
+        if calibration := memory.calibration if self._fitted is None else self._fitted.calibration:
+            estimator = Estimator(self._instruments, calibration, memory.estimate)
+            self._announcer = Announcer(estimator, memory.announced, self._ranking)
 
     def _observe(self, readings: Readings) -> None:
         memory = self.memory
@@ -100,40 +93,93 @@ class WaterDetector(Detector[Memory]):
 
     def _follow(self, readings: Readings) -> Slots:
         slots = self.memory.slotter.add(readings)
-        if self._tracker is not None and len(slots):
-            for time in self._tracker.feed(slots):
-                self._announcer.announce(self._tracker.track.ledger, self.book, time)
+        if self._announcer is not None and len(slots):
+            for time in self._announcer.estimator.feed(slots):
+                self._announcer.announce(self.book, time, self.local_works)
         return slots
 
     def _learn(self, slots: Slots, now: Micros) -> None:
         """Fit the twin to the first readings."""
         memory, instruments = self.memory, self._instruments
-        if memory.track is None and len(slots) < LEAST_SLOTS_TO_LEARN:
+        if memory.estimate is None and len(slots) < LEAST_SLOTS_TO_LEARN:
             memory.began = now
             return
-        if memory.track is None or not any(entry.subject for entry in memory.track.ledger.entries):
-            fitted = fit_history(instruments, Readings(slots.times, slots.values), rehearse(instruments))
-            memory.calibration, memory.track = fitted.calibration, fitted.track
+        if not memory.announced.told:
+            fitted = fit_history(instruments, Readings(slots.times, slots.values), nominal_run(instruments))
+            memory.calibration, memory.estimate = fitted.calibration, fitted.estimate
             memory.slotter = Slotter.starting(fitted.calibration.slot, slots.values.shape[1])
             self._rebuild()
+            waiting = [self.book.anomalies[subject] for subject in memory.inherited if subject in self.book.anomalies]
+            for subject in sorted({anomaly.subject for anomaly in waiting} - {*self._adopted(waiting, now)}):
+                self.book.clear(now, subject, "model_replaced")
+            memory.inherited = []
         memory.fits += 1
         if memory.fits == len(LEARNING_SPANS):
             memory.first_slots = None
 
-    def _forget(self, subject: str) -> None:
-        if self._tracker is None:
+    def _backfill(self, readings: Readings) -> None:
+        memory, length = self.memory, self.memory.slotter.length
+        if (current := readings.times > memory.slotter.closed_until).any():
+            memory.slotter.add_late(readings[current])
+        if not len(late := to_slots(readings[~current], length, whole=True)):
             return
-        for entry in self._tracker.track.ledger.entries:
-            if entry.subject == subject:
-                entry.subject = None
-                self._tracker.strike(entry)
+        if memory.first_slots is not None:
+            memory.first_slots = merged(memory.first_slots, late, length)
+        if self._announcer is not None and self._announcer.estimator.backfill(late):
+            self._announcer.announce(self.book, self.journal.time or 0, self.local_works)
+
+    def _hear(self, news: FieldNews) -> None:
+        if self._announcer is not None:
+            operations.hear(self._announcer, news, self.journal.time or 0)
+            self._announcer.restate(self.book, self.journal.time or 0)
+        elif isinstance(news, Setting):
+            self._check_switch(news.element)
+
+    def _check_elements(self, names: Sequence[str]) -> None:
+        network = self._instruments.network
+        if unknown := sorted({*names} - {*network.link_ids, *network.node_ids, *self.site.names()}):
+            raise InputError(f"{self.site.name} has no pipe, node or sensor {', '.join(map(repr, unknown[:5]))}")
+
+    def _check_switch(self, element: str) -> None:
+        network = self._instruments.network
+        if element not in network.link_ids:
+            raise InputError(f"{self.site.name} has no pipe, valve or pump {element!r}")
+        if network.link_kinds[network.link_ids.index(element)] == LinkKind.CHECKED_PIPE:
+            raise InputError(f"{element} has a check valve, which EPANET can't shut; name a pipe beside it")
+
+    def _switch(self, element: str, closed: bool, time: Micros) -> bool | None:
+        link = self._instruments.network.link_ids.index(element)
+        return None if self._announcer is None else operations.switch(self._announcer, link, closed, time)
+
+    def _adopt(self, anomalies: Sequence[Anomaly]) -> Collection[str]:
+        return self._adopted(anomalies, self.journal.time or 0)
+
+    def _adopted(self, anomalies: Sequence[Anomaly], time: Micros) -> Collection[str]:
+        if self._announcer is not None:
+            return operations.adopt(self._announcer, anomalies, time)
+        self.memory.inherited = [anomaly.subject for anomaly in anomalies]
+        return self.memory.inherited
+
+    def _forget(self, subject: str) -> None:
+        if self._announcer is not None:
+            if behind := self._announcer.behind(subject):
+                ended(self._announcer.estimator, behind[1])
+            self._announcer.drop(subject)
 
     def _statistics(self) -> dict[str, float]:
-        track = self.memory.track
+        estimate, untold = self.memory.estimate, self._announcer.untold() if self._announcer else []
+        running = (
+            fault
+            for fault in untold
+            if fault.trace.course.end is None and not fault.excused and fault.cause != Cause.DEMAND
+        )
+        flows = (
+            anomaly.finding.measures["flow_m3h"] for anomaly in self.book.listed() if anomaly.finding.kind == Kind.LEAK
+        )
         return {
-            "misfit": track.state.surprise if track else 0.0,
-            "change_log_odds": track.log_odds if track else 0.0,
-            "leak_flow_m3h": sum(leak.flow for leak in track.ledger.leaks) if track else 0.0,
+            "misfit": min(estimate.misfit, 1e9) if estimate else 0.0,
+            "change_log_odds": max((fault.explanations[fault.cause].log_odds for fault in running), default=0.0),
+            "leak_flow_m3h": sum(flows),
         }
 
     def _resting(self, readings: Readings) -> Mask:

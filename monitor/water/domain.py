@@ -1,12 +1,13 @@
 """Water networks as a domain."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from monitor.core.arrays import Mask
+from monitor.core.arrays import Floats, Mask
 from monitor.core.assets import Assets, Link, Node
 from monitor.core.clock import HOUR
 from monitor.core.detector import Detector
@@ -14,17 +15,21 @@ from monitor.core.domain import Domain, Placement
 from monitor.core.health import Patience
 from monitor.core.readings import Readings
 from monitor.core.sensors import Catalogue, Sensor, SensorKind, Site
-from monitor.water.calibration import as_given
-from monitor.water.detector import Fitted, WaterDetector, fit_history
-from monitor.water.hydraulics import Hydraulics
-from monitor.water.instruments import Instruments
+from monitor.water.calibration.plausibility import check_history
+from monitor.water.detector import WaterDetector
+from monitor.water.estimation.estimator import Estimator
+from monitor.water.first_release import FirstFitted, upgraded
+from monitor.water.fitted import Fitted, fit_history
+from monitor.water.hydraulics.network import LinkKind, Network, NodeKind, read_network
+from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.learning.paper import PaperDetector, PaperParameters, fit_paper
-from monitor.water.learning.ranking import Ranker, Ranking, train_ranking
-from monitor.water.network import LinkKind, Network, NodeKind, read_network
-from monitor.water.plausibility import check_history
-from monitor.water.practice import Practice
-from monitor.water.rehearsal import rehearse
-from monitor.water.report import describe_fit
+from monitor.water.learning.ranking import Ranker, Ranking, TrainingSet, train_ranking
+from monitor.water.reporting.fit_report import describe_fit, describe_network, describe_no_history
+from monitor.water.twin.cache import LinearisationCache, OperatingPoints
+from monitor.water.twin.comparison import Recent, Twin
+from monitor.water.twin.expectation import expected_readings
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.nominal import NominalRun, nominal_run
 
 # Loggers often send a few times a day, and pressure may hold to the centimetre through a night.
 SHORTEST_SILENCE = SHORTEST_REPETITION = 6 * HOUR
@@ -36,9 +41,16 @@ STEADY_RANGE = 0.05
 class TwinParameters:
     patience: Patience
     steady: Mask
-    fitted: Fitted | None
-    """Nothing without a history."""
     ranking: Ranking | None
+    learned: Fitted | None = None
+    """Nothing without a history."""
+    trouble: str | None = None
+    """What goes wrong when the file is run under its own controls."""
+    fitted: FirstFitted | None = None
+    """In place of `learned`, in a model of the first release."""
+
+    def fit(self, instruments: Instruments) -> Fitted | None:
+        return self.learned if self.fitted is None else upgraded(instruments, self.fitted)
 
 
 @dataclass(frozen=True)
@@ -49,7 +61,7 @@ class Parameters:
 
 class Water(Domain[Network, Parameters]):
     name = "water"
-    methods = ("full", "likelihood", "paper")
+    methods = ("likelihood", "full", "paper")
     slow = True
     network_type = Network
     parameter_type = Parameters
@@ -87,42 +99,62 @@ class Water(Domain[Network, Parameters]):
 
     def fit(self, network: Network, site: Site, history: Readings) -> Parameters:
         instruments = Instruments(Hydraulics(network), site)
-        rehearsal = rehearse(instruments)
-        check_history(instruments, history, rehearsal)
+        nominal = nominal_run(instruments)
+        check_history(instruments, history, nominal)
         if site.method == "paper":
             return Parameters(paper=fit_paper(network, site, history))
         patience = Patience.learn(history, SHORTEST_SILENCE, SHORTEST_REPETITION)
-        steady = np.ptp(rehearsal.slots.values, axis=0) < STEADY_RANGE
+        steady = np.ptp(nominal.slots.values, axis=0) < STEADY_RANGE
         if not any(map(np.ptp, network.patterns)):  # the file's run has no day and night, so it tells nothing
             steady &= np.isin(instruments.elements, network.ends[instruments.devices])
-        fitted = fit_history(instruments, history, rehearsal) if len(history) else None
+        fitted = fit_history(instruments, history, nominal) if len(history) else None
         ranking = None
         if site.method == "full":
-            calibration = fitted.calibration if fitted else as_given(instruments, rehearsal)
-            ranking = train_ranking(network, Practice(instruments, calibration))
-        return Parameters(TwinParameters(patience, steady, fitted, ranking))
+            learned = fitted or fit_history(instruments, _own_run(nominal), nominal)
+            ranking = train_ranking(network, TrainingSet(_estimator(instruments, learned)))
+        return Parameters(TwinParameters(patience, steady, ranking, fitted, nominal.trouble))
 
     def expected(self, network: Network, site: Site) -> Readings:
-        slots = rehearse(Instruments(Hydraulics(network), site)).slots
-        return Readings(slots.times, slots.values)
+        return _own_run(nominal_run(Instruments(Hydraulics(network), site)))
+
+    def predict(self, network: Network, site: Site, parameters: Parameters, readings: Readings) -> Floats:
+        instruments = Instruments(Hydraulics(network), site)
+        if parameters.twin is None or (fitted := parameters.twin.fit(instruments)) is None:
+            return super().predict(network, site, parameters, readings)
+        calibration = fitted.calibration
+        cache = LinearisationCache(instruments, calibration.baseline, OperatingPoints())
+        twin = Twin(cache, calibration.profile, calibration.modes, calibration.balance_lag)
+        return expected_readings(twin, Recent.starting(instruments, calibration.modes[0]), readings)
 
     def report(self, network: Network, site: Site, parameters: Parameters) -> dict[str, Any]:
         if parameters.twin is None:
             return {"method": site.method}
-        return {"method": site.method} | describe_fit(Instruments(Hydraulics(network), site), parameters.twin.fitted)
+        instruments = Instruments(Hydraulics(network), site)
+        report = {"method": site.method} | describe_network(instruments, parameters.twin.trouble)
+        if (fitted := parameters.twin.fit(instruments)) is None:
+            return report | describe_no_history(instruments)
+        return report | describe_fit(_estimator(instruments, fitted), fitted.diagnosis)
 
     def detector(self, network: Network, site: Site, parameters: Parameters) -> Detector[Any]:
         if parameters.paper is not None:
             return PaperDetector(network, site, parameters.paper)
         assert parameters.twin is not None
-        twin = parameters.twin
-        rank = None if twin.ranking is None else Ranker(network, twin.ranking).probabilities
-        return WaterDetector(Instruments(Hydraulics(network), site), twin.patience, twin.steady, twin.fitted, rank)
+        twin, instruments = parameters.twin, Instruments(Hydraulics(network), site)
+        ranking = None if twin.ranking is None else Ranker(network, twin.ranking).improved
+        return WaterDetector(instruments, twin.patience, twin.steady, twin.fit(instruments), ranking)
 
     def place(self, network: Network, existing: tuple[Sensor, ...], count: int) -> Placement:
         from monitor.water.placement import place
 
         return place(network, existing, count)
+
+
+def _estimator(instruments: Instruments, fitted: Fitted) -> Estimator:
+    return Estimator(instruments, fitted.calibration, deepcopy(fitted.estimate))
+
+
+def _own_run(nominal: NominalRun) -> Readings:
+    return Readings(nominal.slots.times, nominal.slots.values)
 
 
 DOMAIN = Water()

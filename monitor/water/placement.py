@@ -17,15 +17,14 @@ from monitor.core.errors import InputError
 from monitor.core.progress import progress
 from monitor.core.sensors import Sensor, SensorKind
 from monitor.core.units import make_sensor
-from monitor.water.engine import SolverError
-from monitor.water.evidence import CREW_RADIUS_M
-from monitor.water.hydraulics import Hydraulics
-from monitor.water.laplacian import Laplacian, Wiring
+from monitor.water.hydraulics.engine import SolverError
+from monitor.water.hydraulics.extended_period import leakable_pipes
+from monitor.water.hydraulics.laplacian import Laplacian, Wiring
+from monitor.water.hydraulics.network import Network
+from monitor.water.hydraulics.paths import CREW_RADIUS_M, Paths
+from monitor.water.hydraulics.solver import Hydraulics
+from monitor.water.hydraulics.usual_day import usual_day
 from monitor.water.learning.moments import Channels, usual_boundaries, view
-from monitor.water.learning.replica import leakable_pipes
-from monitor.water.learning.usual import usual_day
-from monitor.water.network import Network
-from monitor.water.paths import Paths
 
 # A leak shows when it stands this many standard deviations out of a day's noise.
 SHOWING_DEVIATIONS = 5.0

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from monitor.core.sensors import Sensor, SensorKind, Site
-from monitor.water.network import read_network
+from monitor.water.hydraulics.network import read_network
 
 LIBRARY = Path(find_spec("wntr").origin).parent / "library" / "networks"
 

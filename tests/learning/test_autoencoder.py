@@ -5,10 +5,10 @@ import pytest
 
 from benchmarks.learning_paper import AUTOENCODERS, OURS, edit_distance, graph_of
 from monitor.core.packing import pack
+from monitor.water.hydraulics.network import read_network
 from monitor.water.learning.encoder import Autoencoder
 from monitor.water.learning.graph import Graph
 from monitor.water.learning.training import train_autoencoder
-from monitor.water.network import read_network
 from tests.learning.helpers import library_network
 
 

@@ -7,9 +7,9 @@ from monitor.core.commands import Repaired
 from monitor.core.errors import InputError
 from monitor.core.packing import pack, unpack
 from monitor.core.readings import Readings
+from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges
 from monitor.water.learning.paper import PaperDetector, PaperParameters, fit_paper
 from monitor.water.learning.paper.cells import Cells
-from monitor.water.learning.replica import Gauges, Replica
 from tests.learning.helpers import library_network, site_of
 
 MONDAY = from_rfc3339("2025-04-07T00:00:00Z")
@@ -27,12 +27,12 @@ def readings(fitted):
     """Six days at 20 minutes, with 4 m³/h lost at junction 3 on the third."""
     network = fitted[0]
     times, gauges, values = np.arange(0, 6 * DAY, 20 * MINUTE), Gauges(network, SITE.sensors), []
-    with Replica(network) as replica:
+    with ExtendedPeriod(network) as run:
         for time in times:
-            replica.set_demands(network.mean_demands() + 4 * (time // DAY == 2) * np.equal(network.node_ids, "3"))
-            replica.solve()
-            values.append(gauges.read(replica))
-            replica.advance(20 * 60)
+            run.set_demands(network.mean_demands() + 4 * (time // DAY == 2) * np.equal(network.node_ids, "3"))
+            run.solve()
+            values.append(gauges.read(run))
+            run.advance(20 * 60)
     values = np.array(values)
     values[np.random.default_rng(0).random(values.shape) < 0.05] = np.nan
     return Readings(MONDAY + times, values)

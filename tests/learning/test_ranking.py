@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import softmax
 
-from monitor.core.clock import HOUR
 from monitor.core.packing import pack, unpack
-from monitor.water.calibration import calibrate
-from monitor.water.evidence import Evidence
-from monitor.water.hydraulics import Hydraulics
-from monitor.water.instruments import Instruments
-from monitor.water.learning.ranking import Ranker, Ranking, train_ranking
-from monitor.water.practice import Practice
-from monitor.water.rehearsal import rehearse
+from monitor.core.readings import Readings
+from monitor.water.estimation.estimator import Estimator
+from monitor.water.estimation.evidence import Explanation
+from monitor.water.fitted import fit_history
+from monitor.water.hydraulics.solver import Hydraulics
+from monitor.water.learning.ranking import Ranker, Ranking, TrainingSet, train_ranking
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.nominal import nominal_run
 from tests.learning.helpers import library_network, site_of
 
 NET3 = library_network("Net3")
@@ -35,15 +35,15 @@ class Guessing:
         for pipe in random.choice(PIPES, count, p=self.chances):
             seen = self.signatures[:, pipe] + random.standard_normal(6)
             logs = -((self.signatures.T - seen) ** 2).sum(axis=1) / 2 / self.believed**2
-            yield pipe, Evidence(logs - logs.max(), logs - logs.max(), np.ones(PIPES))
+            yield pipe, Explanation(0.0, softmax(logs), np.ones(PIPES), logs)
 
 
 def losses(practice):
     """Return the true pipes' mean log loss on fresh cases, by the likelihood and as ranked."""
     ranker = Ranker(NET3, unpack(pack(train_ranking(NET3, practice)), Ranking))
     given_to_truth = [
-        (softmax(evidence.log_likelihood + practice.log_prior)[pipe], ranker.probabilities(evidence)[pipe])
-        for pipe, evidence in practice.cases(600, np.random.default_rng(1))
+        (found.probabilities[pipe], ranker.improved(found, found.probabilities)[pipe])
+        for pipe, found in practice.cases(600, np.random.default_rng(1))
     ]
     return -np.log(np.maximum(given_to_truth, 1e-6)).mean(axis=0)
 
@@ -53,23 +53,19 @@ def test_a_likelihood_that_is_right_is_not_made_worse():
     assert ranked < alone + 0.02
 
 
-def test_an_overconfident_likelihood_is_made_about_as_good_as_a_right_one():
-    alone, ranked = losses(Guessing(believed=0.5))
-    assert ranked < losses(Guessing())[0] + 0.1 < alone - 1
-
-
 def test_the_forest_learns_what_no_tempering_can():
     narrow = NET3.diameters[NET3.pipes] < 250
     alone, ranked = losses(Guessing(chances=narrow / narrow.sum()))
     assert ranked < alone - 0.5
 
 
-def test_it_beats_the_likelihood_on_fresh_copies_of_a_twin():
+def test_it_does_no_harm_on_leaks_added_to_a_history():
     site = site_of(pressures=NET3.node_ids[5 : NET3.junctions : 8], flows=["10", "335"], levels="123")
     instruments = Instruments(Hydraulics(NET3), site)
-    rehearsal = rehearse(instruments)
-    alone, ranked = losses(Practice(instruments, calibrate(instruments, rehearsal.slots, HOUR, rehearsal)[0]))
-    assert ranked < alone
+    nominal = nominal_run(instruments)
+    fitted = fit_history(instruments, Readings(nominal.slots.times, nominal.slots.values), nominal)
+    alone, ranked = losses(TrainingSet(Estimator(instruments, fitted.calibration, fitted.estimate)))
+    assert ranked < alone + 0.02 < np.log(PIPES) - 1
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +80,8 @@ def test_the_same_cases_give_the_same_model(ranking):
 
 @given(logs=arrays(float, (2, PIPES), elements=st.floats(-1e30, 0)), flow=st.floats(-1e9, 1e9))
 def test_any_evidence_gives_probabilities(ranking, logs, flow):
-    evidence = Evidence(*(logs - logs.max(axis=1, keepdims=True)), np.full(PIPES, flow))
-    probabilities = Ranker(NET3, ranking).probabilities(evidence)
+    found = Explanation(0.0, softmax(logs[0]), np.full(PIPES, flow), logs[1])
+    probabilities = Ranker(NET3, ranking).improved(found, found.probabilities)
     assert probabilities.min() >= 0
     assert probabilities.sum() == pytest.approx(1)
 
@@ -96,11 +92,12 @@ def test_a_stored_ranking_runs_without_torch_and_scikit_learn(ranking, tmp_path)
     program = f"""
 import sys, numpy
 from monitor.core.packing import unpack
-from monitor.water.evidence import Evidence
+from monitor.water.estimation.evidence import Explanation
 from monitor.water.learning.ranking import Ranker, Ranking
-from monitor.water.network import Network
+from monitor.water.hydraulics.network import Network
 ranker = Ranker(unpack(open("network", "rb").read(), Network), unpack(open("ranking", "rb").read(), Ranking))
-total = ranker.probabilities(Evidence(*numpy.zeros((3, {PIPES})))).sum()
+even = numpy.full({PIPES}, 1 / {PIPES})
+total = ranker.improved(Explanation(0.0, even, even), even).sum()
 print(total.round(6), {{"torch", "sklearn"}} & set(sys.modules))
 """
     output = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)

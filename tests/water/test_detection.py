@@ -9,7 +9,7 @@ from monitor.core.clock import DAY, HOUR, MINUTE
 from monitor.core.errors import InputError
 from monitor.core.files.readings_table import read_readings
 from monitor.core.readings import Readings
-from monitor.water.paths import Paths
+from monitor.water.hydraulics.paths import Paths
 from simulators.scenario import Fault, FaultKind
 from tests.water import town
 from tests.water.town import LIVE, SENSORS, START
@@ -54,8 +54,7 @@ def test_a_burst_that_takes_much_of_its_own_pressure_is_measured():
     assert life[-1].finding.measures["flow_m3h"] == pytest.approx(after - before, rel=0.25)
 
 
-def test_bursts_between_the_twins_rounds_are_raised_at_once_whatever_the_batches(monkeypatch):
-    monkeypatch.setattr("monitor.water.tracker.MODEST_BURST", 0.3)  # or so small a town would never let the twin rest
+def test_bursts_within_a_block_are_raised_at_once_whatever_the_batches():
     bursts = [Fault(FaultKind.LEAK, LIVE + day * DAY + HOUR, pipe, size=20.0) for day, pipe in ((1, "e32"), (5, "s14"))]
     history, live = town.readings(*bursts, days=6, step=15 * MINUTE)
     live = live.copy()
@@ -65,13 +64,11 @@ def test_bursts_between_the_twins_rounds_are_raised_at_once_whatever_the_batches
     for life, burst in zip(town.lives(events), bursts, strict=True):
         assert burst.start < life[0].time < burst.start + 2 * HOUR
 
-    detector, again, rested = model.detector(), [], False
+    detector, again = model.detector(), []
     for batch in Readings.join(read_readings(live, model.site)).batches(37):
         again += detector.update(batch)
-        rested |= len(detector.memory.track.waiting) - detector.memory.track.seen > 6 * 4
         snapshot, detector = detector.snapshot(), model.detector()
         detector.restore(snapshot)
-    assert rested
     assert again == events
 
 
@@ -83,16 +80,6 @@ def test_a_valve_whose_setting_follows_a_schedule_raises_nothing_and_hides_nothi
     assert model.report()["sensor_offsets_m"] == {}
     (life,) = town.lives(model.replay(live))
     assert_is_the_burst(life)
-
-
-@pytest.mark.parametrize(("days_ago", "located"), [(1, False), (90, True)])
-def test_no_crew_is_sent_where_a_leak_has_lately_run_away(days_ago, located):
-    history, live = town.readings(BURST)
-    model = town.fit(history)
-    detector = model.detector()
-    detector.memory.track.ledger.runaways[model.network.link_ids.index("e32")] = LIVE - days_ago * DAY
-    (life,) = town.lives(detector.update(Readings.join(read_readings(live, model.site))))
-    assert any(event.finding.located for event in life) == located
 
 
 def test_a_quiet_season_raises_nothing():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import monitor
-from monitor.water.hydraulics import Hydraulics
-from monitor.water.instruments import Instruments
-from monitor.water.learning.replica import Replica
-from monitor.water.network import read_network
+from monitor.water.hydraulics.extended_period import ExtendedPeriod
+from monitor.water.hydraulics.network import read_network
+from monitor.water.hydraulics.solver import Hydraulics
+from monitor.water.twin.instruments import Instruments
 from tests.water import town
 from tests.water.test_detection import BURST, assert_is_the_burst
 from tests.water.test_twin import baseline, solved
@@ -45,18 +45,18 @@ def test_sensitivities_match_epanets_own_differences(file):
     instruments = Instruments(Hydraulics(read_network(file)), town.blank().site)
     base = baseline(instruments)
     mode = np.r_[np.ones(len(instruments.hydraulics.switches), bool), False, False]
-    anchor = solved(instruments, base, mode=mode)
+    linear = solved(instruments, base, mode=mode)
     base.losses[20] = 0.2
     np.testing.assert_allclose(
-        solved(instruments, base, mode=mode).outputs - anchor.outputs,
-        anchor.to_demand @ base.losses,
+        solved(instruments, base, mode=mode).outputs - linear.outputs,
+        linear.to_demand @ base.losses,
         rtol=0.06,
         atol=3e-4,
     )
     base.losses[20], base.link_errors[:] = 0, 0.01 * np.random.default_rng(0).standard_normal(len(base.link_errors))
     np.testing.assert_allclose(
-        solved(instruments, base, mode=mode).outputs - anchor.outputs,
-        anchor.to_error() @ base.link_errors,
+        solved(instruments, base, mode=mode).outputs - linear.outputs,
+        linear.to_error() @ base.link_errors,
         rtol=0.06,
         atol=5e-4,
     )
@@ -65,11 +65,11 @@ def test_sensitivities_match_epanets_own_differences(file):
 def test_disabled_controls_do_not_act(tmp_path):
     (tmp_path / "town.inp").write_text(FILES["disabled controls"])
     network = read_network(tmp_path / "town.inp")
-    with Replica(network) as replica:
-        replica.solve()
-        replica.advance(3 * 3600)
-        replica.solve()
-        assert replica.flows()[[network.link_ids.index(name) for name in ("e02", "s20")]].all()
+    with ExtendedPeriod(network) as run:
+        run.solve()
+        run.advance(3 * 3600)
+        run.solve()
+        assert run.flows()[[network.link_ids.index(name) for name in ("e02", "s20")]].all()
 
 
 def test_neither_a_pipes_resistance_nor_a_hole_in_it_changes_its_background_leakage(tmp_path):
@@ -78,9 +78,9 @@ def test_neither_a_pipes_resistance_nor_a_hole_in_it_changes_its_background_leak
     pipe, main = network.link_ids.index("e32"), network.link_ids.index("main")
     inflows = []
     for holes in [], [pipe]:
-        with Replica(network, leaky_pipes=holes) as replica:
-            replica.solve()
-            inflows.append(replica.flows()[main])
+        with ExtendedPeriod(network, leaky_pipes=holes) as run:
+            run.solve()
+            inflows.append(run.flows()[main])
     assert inflows[1] == pytest.approx(inflows[0], abs=0.02)
 
     instruments = Instruments(Hydraulics(network), town.blank().site)

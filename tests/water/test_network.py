@@ -4,8 +4,8 @@ from epanet import toolkit
 
 from monitor.core.errors import InputError
 from monitor.water.domain import DOMAIN
-from monitor.water.engine import Engine
-from monitor.water.network import read_network
+from monitor.water.hydraulics.engine import Engine
+from monitor.water.hydraulics.network import read_network
 from tests.water import town
 
 
@@ -70,5 +70,6 @@ def test_public_networks_open_with_the_demands_that_epanet_computes(shared):
             toolkit.initH(engine.project, toolkit.NOSAVE)
             engine.solve()
             computed = engine.node_values(toolkit.FULLDEMAND)[: network.junctions]
-        ours = network.multipliers(np.array([0]))[0] @ network.base_demands
+            clock = toolkit.gettimeparam(engine.project, toolkit.STARTTIME)
+        ours = network.multipliers(np.array([clock]))[0] @ network.base_demands
         np.testing.assert_allclose(ours[: network.junctions], computed, atol=1e-9, err_msg=file.name)

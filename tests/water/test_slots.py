@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from monitor.core.clock import HOUR, MINUTE, SECOND, from_rfc3339
 from monitor.core.readings import Readings
-from monitor.water.routine import DAY_S, HOUR_S, wall_seconds
-from monitor.water.slots import SHORTEST_SLOT, Slots, Slotter, slot_length, to_slots
+from monitor.water.hydraulics.clock import DAY_S, HOUR_S, wall_seconds
+from monitor.water.twin.slots import SHORTEST_SLOT, Slots, Slotter, slot_length, to_slots
 
 
 @given(st.lists(st.integers(1, 2000), min_size=1, max_size=60), st.integers(1, 20))

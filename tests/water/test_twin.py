@@ -3,12 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monitor.water.anchor import Amendment, Anchor, Baseline
-from monitor.water.evidence import Gaussian
-from monitor.water.hydraulics import Boundary, Hydraulics
-from monitor.water.instruments import Instruments
-from monitor.water.network import read_network
-from monitor.water.noise import first_variances
+from monitor.water.hydraulics.network import read_network
+from monitor.water.hydraulics.solver import Boundary, Hydraulics
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.linearisation import Amendment, Baseline, Linearisation
+from monitor.water.twin.noise import first_loadings, first_variances
 from tests.learning.helpers import library_network, site_of
 from tests.water import town
 
@@ -20,38 +19,50 @@ def baseline(instruments):
     nodes, links = len(instruments.network.node_ids), len(instruments.network.link_ids)
     entries, offsets = np.ones(len(instruments.entry_nodes)), np.zeros(len(instruments.gauge_sensors))
     variances = first_variances(instruments, 3_600_000_000, np.zeros(len(instruments.network.link_ids)))
-    return Baseline(np.zeros(links), [], entries, np.zeros(nodes), np.full(nodes, 45.0), offsets, variances)
+    return Baseline(
+        np.zeros(links),
+        [],
+        entries,
+        np.zeros(nodes),
+        np.full(nodes, 45.0),
+        offsets,
+        variances,
+        loadings=first_loadings(instruments)[:, :2],
+    )
 
 
 def solved(instruments, base, inputs=INPUTS, mode=PUMPING):
-    instruments.hydraulics.adjust(base.link_errors, base.shut)
-    return Anchor(instruments, base, inputs, mode)
+    instruments.hydraulics.adjust(base.link_errors, base.switched)
+    return Linearisation(instruments, base, inputs, mode)
 
 
 @pytest.mark.parametrize("formula", town.ROUGHNESS)
 def test_sensitivities_match_epanets_own_differences(formula):
     instruments, random = town.instruments(formula), np.random.default_rng(0)
     base = baseline(instruments)
-    anchor = solved(instruments, base)
+    linear = solved(instruments, base)
     losses = 0.02 * random.random(len(base.losses)) * (np.arange(len(base.losses)) < instruments.network.junctions)
     errors = 0.01 * random.standard_normal(len(base.link_errors))
     for changed, expected in (
-        (solved(instruments, replace(base, losses=losses)), anchor.to_demand @ losses),
-        (solved(instruments, replace(base, link_errors=errors)), anchor.to_error() @ errors),
-        (solved(instruments, base, INPUTS + np.array([0, 0, 0.05])), 0.05 * anchor.outputs_per_input[2]),
+        (solved(instruments, replace(base, losses=losses)), linear.to_demand @ losses),
+        (solved(instruments, replace(base, link_errors=errors)), linear.to_error() @ errors),
+        (solved(instruments, base, INPUTS + np.array([0, 0, 0.05])), 0.05 * linear.outputs_per_input[2]),
     ):
-        np.testing.assert_allclose(changed.outputs - anchor.outputs, expected, rtol=0.06, atol=3e-4)
+        np.testing.assert_allclose(changed.outputs - linear.outputs, expected, rtol=0.06, atol=3e-4)
 
 
 def test_the_second_order_step_is_far_closer_than_the_first():
     instruments = town.instruments()
     base = baseline(instruments)
-    nothing = Amendment(0 * base.link_errors, 0 * base.demand_factors, 0 * base.losses, base.offsets)
+    nothing = Amendment.none(instruments)
     inputs, errors = INPUTS * [1.3, 1, 1], 0.1 * np.random.default_rng(0).standard_normal(len(base.link_errors))
     errors[instruments.devices] = 0
     exact = solved(instruments, replace(base, link_errors=errors), inputs).outputs
-    anchor, amendment = solved(instruments, base), replace(nothing, link_errors=errors)
-    first, second = anchor.estimate(inputs[None], amendment), anchor.predict(inputs[None], amendment)[0]
+    linear, amendment = solved(instruments, base), replace(nothing, link_errors=errors)
+    first, second = (
+        linear.estimate(inputs[None], amendment),
+        linear.predict(inputs[None], np.zeros((1, 2)), amendment)[0],
+    )
     assert np.linalg.norm(second - exact) < np.linalg.norm(first - exact) / 10
 
 
@@ -59,7 +70,9 @@ def test_a_solution_does_not_depend_on_those_before():
     instruments = town.instruments()
     base = baseline(instruments)
     first = solved(instruments, base).outputs
-    solved(instruments, replace(base, shut=[3], link_errors=base.link_errors + 0.1), INPUTS * [2, 1, 1.01], ~PUMPING)
+    solved(
+        instruments, replace(base, switched=[3], link_errors=base.link_errors + 0.1), INPUTS * [2, 1, 1.01], ~PUMPING
+    )
     assert np.array_equal(solved(instruments, base).outputs, first)
 
 
@@ -95,12 +108,3 @@ def test_only_a_bridge_has_no_way_round():
     bridge, looped = solved(instruments, baseline(instruments)).laplacian.bypass_shares(links)
     assert abs(bridge) < 1e-6
     assert 0.05 < looped < 1
-
-
-def test_blurring_adds_to_the_covariance():
-    random = np.random.default_rng(0)
-    root, spread, seen = random.standard_normal((4, 4)), random.standard_normal((4, 2)), random.standard_normal(4)
-    covariance = root @ root.T
-    blurred, _ = Gaussian(np.linalg.solve(covariance, seen), np.linalg.inv(covariance)).blurred(spread)
-    np.testing.assert_allclose(blurred.information, np.linalg.inv(covariance + spread @ spread.T), atol=1e-9)
-    np.testing.assert_allclose(blurred.correlation, blurred.information @ seen, atol=1e-9)

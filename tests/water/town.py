@@ -10,9 +10,9 @@ import pandas as pd
 
 import monitor
 from monitor.core.clock import DAY, HOUR, from_rfc3339
-from monitor.water.hydraulics import Hydraulics
-from monitor.water.instruments import Instruments
-from monitor.water.network import read_network
+from monitor.water.hydraulics.network import read_network
+from monitor.water.hydraulics.solver import Hydraulics
+from monitor.water.twin.instruments import Instruments
 from simulators.scenario import Scenario
 from simulators.simulation import Simulation
 
@@ -80,7 +80,7 @@ def instruments(formula="H-W"):
 
 def readings(*faults, days=10, formula="H-W", model=None, **options):
     """Return ten days of history, and the days that follow."""
-    scenario = replace(Scenario(START, LIVE - START + days * DAY, HOUR, faults, seed=1), **options)
+    scenario = replace(Scenario(START, LIVE - START + days * DAY, HOUR, faults, seed=1, roughness=0), **options)
     frame = Simulation(model or blank(formula), scenario).to_frame()
     frame = frame if "time" in frame else frame.reset_index()
     past = frame.time < pd.Timestamp(LIVE, unit="us", tz="UTC")

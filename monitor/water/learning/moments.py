@@ -7,11 +7,11 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.sensors import Sensor, SensorKind
-from monitor.water.hydraulics import Boundary, Hydraulics
-from monitor.water.laplacian import Laplacian
-from monitor.water.learning.replica import Gauges, Replica
-from monitor.water.network import Network, NodeKind
-from monitor.water.routine import HOUR_S
+from monitor.water.hydraulics.clock import HOUR_S
+from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges
+from monitor.water.hydraulics.laplacian import Laplacian
+from monitor.water.hydraulics.network import Network, NodeKind
+from monitor.water.hydraulics.solver import Boundary, Hydraulics
 
 # Each stands for the mean of the six hours around it.
 HOURS = (3, 9, 15, 21)
@@ -37,15 +37,15 @@ def usual_boundaries(hydraulics: Hydraulics) -> list[Boundary]:
     """Run the file's first day under its own controls, and note the boundary at each of `HOURS`."""
     network, boundaries = hydraulics.network, []
     stores = slice(network.junctions, None)
-    with Replica(network) as replica:
+    with ExtendedPeriod(network) as run:
         for hour in range(HOURS[-1] + 1):
             demands = network.multipliers(np.array([hour * HOUR_S]))[0] @ network.base_demands
-            replica.set_demands(demands)
-            replica.solve()
+            run.set_demands(demands)
+            run.solve()
             if hour in HOURS:
-                heads, running = replica.heads()[stores], replica.flows()[hydraulics.switches] != 0
+                heads, running = run.heads()[stores], run.flows()[hydraulics.switches] != 0
                 boundaries.append(Boundary(demands, heads, running, np.zeros(len(heads), np.int64)))
-            replica.advance(HOUR_S)
+            run.advance(HOUR_S)
     return boundaries
 
 

@@ -23,7 +23,7 @@ MOST_FAULTS = 100_000
 LARGEST_FILE = 64 << 20
 
 _KINDS = {kind.value: kind for kind in Kind if kind != Kind.INCIDENT} | {
-    "burst": Kind.LEAK,
+    **dict.fromkeys(["burst", "draw"], Kind.LEAK),
     "shut": Kind.BLOCKAGE,
     **dict.fromkeys(["trip", "open_end", "line_fault", "failed_reclosing"], Kind.OUTAGE),
     **dict.fromkeys(["load_step", "generator_trip", "short_circuit", "single_pole"], Kind.DISTURBANCE),

@@ -7,9 +7,9 @@ from monitor.core.detector import Detector
 from monitor.core.events import Finding, Kind, rank_candidates
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
+from monitor.water.hydraulics.network import Network
 from monitor.water.learning.paper.cells import Cells
 from monitor.water.learning.paper.parameters import MEMORY_FRAMES, PaperParameters, Tally
-from monitor.water.network import Network
 
 # A leak is cleared when all votes have fallen this far of the way from their alarm level back to the usual.
 RELEASE = 0.5

@@ -12,14 +12,14 @@ from monitor.core.health import Patience
 from monitor.core.progress import progress
 from monitor.core.readings import Readings
 from monitor.core.sensors import Site
-from monitor.water.engine import SolverError
+from monitor.water.hydraulics.clock import HOUR_S
+from monitor.water.hydraulics.engine import SolverError
+from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges, leakable_pipes
+from monitor.water.hydraulics.network import Network
+from monitor.water.hydraulics.usual_day import usual_day
 from monitor.water.learning.paper.cells import Cells
 from monitor.water.learning.paper.classifier import NodeClassifier
 from monitor.water.learning.paper.parameters import MEMORY_FRAMES, PaperParameters, Tally
-from monitor.water.learning.replica import Gauges, Replica, leakable_pipes
-from monitor.water.learning.usual import usual_day
-from monitor.water.network import Network
-from monitor.water.routine import HOUR_S
 
 # Simulated days: as many as a few seconds allow, which is this number divided by the nodes, within these limits.
 NODE_DAYS = 200_000
@@ -87,18 +87,18 @@ def _simulate(network: Network, site: Site, cells: Cells, leaks: Floats) -> _Run
     gauges = Gauges(network, [site.sensors[column] for column in cells.columns])
     run = _Run(*np.zeros((3, len(leaks), cells.graph.nodes)))
     try:
-        with Replica(network) as replica:
+        with ExtendedPeriod(network) as period:
             for hour in progress(range(len(leaks)), "simulating leaks"):
                 demands = network.multipliers(np.array([hour * HOUR_S]))[0] @ network.base_demands
-                replica.set_demands(demands)
-                replica.solve()
-                run.sound[hour] = run.pressures[hour] = gauges.read(replica)
+                period.set_demands(demands)
+                period.solve()
+                run.sound[hour] = run.pressures[hour] = gauges.read(period)
                 if leaks[hour].any():
-                    replica.set_demands(demands + leaks[hour])
-                    replica.solve()
-                    run.pressures[hour] = gauges.read(replica)
+                    period.set_demands(demands + leaks[hour])
+                    period.solve()
+                    run.pressures[hour] = gauges.read(period)
                     run.leaks[hour] = np.bincount(cells.of_nodes, leaks[hour], cells.graph.nodes)
-                replica.advance(HOUR_S)
+                period.advance(HOUR_S)
     except SolverError as error:
         raise InputError(f"EPANET can't solve the network with the leaks to train on ({error})") from error
     return run

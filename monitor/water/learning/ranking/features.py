@@ -7,17 +7,15 @@ from scipy.sparse import csr_array
 from scipy.special import entr, softmax
 
 from monitor.core.arrays import Floats, Ints
-from monitor.water.evidence import Evidence
+from monitor.water.estimation.evidence import Explanation
+from monitor.water.hydraulics.network import Network
 from monitor.water.learning.encoder import Autoencoder
 from monitor.water.learning.graph import Graph
-from monitor.water.network import Network
 
 # Only this many of the likeliest pipes are ranked anew. The others keep the probability that the likelihood gives.
 SHORTLIST = 96
 # Pipes that fall further behind the best in log-likelihood are all equally out of the question.
 HOPELESS = 1e4
-# Up to this lag the likelihood may keep its slope, however flat the rare gross errors make it further out.
-CONTENDING = 8.0
 
 
 @dataclass(frozen=True)
@@ -28,14 +26,12 @@ class Case:
     """The shortlist, as places in `network.pipes`."""
     likelihoods: Floats
     """The probability of every pipe by the likelihood alone."""
-    terms: Floats
-    """(shortlist, count): a weighted sum of these is a log probability. The likelihood alone adds up the first two."""
     rows: Floats
     """(shortlist, count), for the forest."""
     attributes: Floats
     """(nodes, count), for the autoencoder."""
-    misfit: float
-    """At least 1. Where even the best pipe fits badly, the lags of the others mean that much less."""
+    fit: Floats
+    """(shortlist, 2): how badly even the best pipe fits, and each pipe's lag in the light of that."""
 
 
 class Features:
@@ -48,32 +44,23 @@ class Features:
         self._to_nodes = csr_array((shares, (nodes, places)), shape=(self.graph.nodes, len(pipes)))
         self._statics, self._log_prior = statics, log_prior
 
-    def case(self, evidence: Evidence) -> Case:
-        behind, sharply = (
-            np.clip(-odds, 0, HOPELESS) for odds in (evidence.log_likelihood, evidence.sharp_log_likelihood)
-        )
+    def case(self, found: Explanation) -> Case:
+        blurred = np.log(found.probabilities + 1e-300) - self._log_prior
+        sharp = blurred if found.sharp is None else found.sharp
+        behind, sharply = (np.minimum(odds.max() - odds, HOPELESS) for odds in (blurred, sharp))
         likelihoods = softmax(self._log_prior - behind)
         pipes = np.argsort(behind, kind="stable")[:SHORTLIST]
         lags = np.log1p(np.column_stack([behind, sharply]))
         on_pipes = np.column_stack([np.exp(-behind / 2), 1 / (1 + lags), self._statics / 4])
-        flows = np.log(np.maximum(evidence.flows[pipes], 1e-6))
+        flows = np.log(np.maximum(found.sizes[pipes], 1e-6))
         weights = likelihoods[pipes] / likelihoods[pipes].sum()
         statics = self._statics[pipes]
         own = np.column_stack([lags[pipes], flows - weights @ flows, statics, statics - weights @ statics])
         whole = [entr(likelihoods).sum(), weights @ flows, weights @ lags[pipes, 1], lags[pipes, 1].mean()]
         rows = np.column_stack([own, np.arange(len(pipes)), np.tile(whole, (len(pipes), 1))])
-        misfit = 1 + min(evidence.misfit, HOPELESS)
-        terms = np.column_stack(
-            [
-                -behind[pipes],
-                self._log_prior[pipes],
-                -lags[pipes],
-                -np.minimum(behind[pipes], CONTENDING),
-                -np.log1p(behind[pipes] / misfit),
-                -np.minimum(behind[pipes] / misfit, CONTENDING),
-            ]
-        )
-        return Case(pipes, likelihoods, terms, rows, (self._to_nodes @ on_pipes).astype(np.float32), misfit)
+        misfit = 1 + np.clip(found.log_odds - sharp.max(), 0, HOPELESS) / SHORTLIST**0.5
+        fit = np.column_stack([np.full(len(pipes), misfit), -np.log1p(behind[pipes] / misfit)])
+        return Case(pipes, likelihoods, rows, (self._to_nodes @ on_pipes).astype(np.float32), fit)
 
     def forest_rows(self, case: Case, autoencoder: Autoencoder) -> Floats:
         """Add each pipe's embedding, the mean of its ends', and how far that lies from the likelihood's centre."""
@@ -81,9 +68,7 @@ class Features:
         on_pipes = (embeddings[self.starts[case.pipes]] + embeddings[self.ends[case.pipes]]) / 2
         weights = case.likelihoods[case.pipes]
         offsets = on_pipes - weights @ on_pipes / weights.sum()
-        return np.column_stack(
-            [case.rows, on_pipes, (offsets**2).sum(axis=1), np.full(len(offsets), case.misfit), case.terms[:, -2]]
-        )
+        return np.column_stack([case.rows, on_pipes, (offsets**2).sum(axis=1), case.fit])
 
 
 def static_properties(network: Network, signatures: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""Fitting the twin to a history."""

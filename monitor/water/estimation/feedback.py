@@ -1,0 +1,84 @@
+"""Running the twin with the believed faults in it, so that the linear estimate only carries what is still in doubt."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from monitor.core.arrays import Floats
+from monitor.water.calibration.fitting import Calibration
+from monitor.water.estimation.blocks import Block, Pooling
+from monitor.water.estimation.effects import Assumption, Departure, Effects
+from monitor.water.hydraulics.engine import SolverError
+from monitor.water.twin.cache import LinearisationCache, OperatingPoints
+from monitor.water.twin.comparison import Recent, Twin
+from monitor.water.twin.linearisation import Baseline, boundary_at
+from monitor.water.twin.slots import Slots
+
+# The network is solved again when what is not linear in the faults gives this χ² in a slot. The twin's second-order
+# step leaves about a tenth of it.
+STALE_STRAIN = 6.0
+POINTS_CHECKED = 3
+# No loss lowers a pressure by this many times its usual value.
+MOST_RELIEF = 3.0
+
+
+@dataclass
+class Solved:
+    """What the twin's linearisations hold, and where they are. They follow from this alone."""
+
+    departure: Departure
+    points: OperatingPoints = field(default_factory=OperatingPoints)
+
+
+class Feedback:
+    def __init__(self, effects: Effects, calibration: Calibration, solved: Solved) -> None:
+        self._effects, self._calibration, self.solved = effects, calibration, solved
+        self.slot = calibration.slot
+        self._pooling = Pooling(effects, calibration)
+        self._solve()
+
+    def compare(self, slots: Slots, assumption: Assumption, recent: Recent) -> tuple[Block | None, Recent]:
+        """Return no block if EPANET can solve none of the slots."""
+        solved, departure = self.solved, assumption.departure
+        self._cache.thin()
+        if departure.switched != solved.departure.switched or self.strain(departure, solved.departure) > STALE_STRAIN:
+            solved.departure, solved.points = departure, OperatingPoints()
+            self._solve()
+        amendment = self._effects.amendment(departure, solved.departure)
+        residuals, recent = self._twin.compare(slots, amendment, recent)
+        if not len(residuals):
+            return None, recent
+        return self._pooling.pool(residuals, self._cache.linearisations, assumption.effects), recent
+
+    def strain(self, departure: Departure, other: Departure) -> float:
+        """Return the χ² in one slot of what is not linear in the difference."""
+        if np.array_equal(departure.losses, other.losses) and np.array_equal(departure.others, other.others):
+            return 0.0
+        amendment, busiest = self._effects.amendment(departure, other), self.solved.points.ranking()[:POINTS_CHECKED]
+        linearisations = [self._cache.linearisations[number] for number in busiest]
+        return max((linear.strain(amendment) for linear in linearisations), default=np.inf)
+
+    def _solve(self) -> None:
+        calibration, solved = self._calibration, self.solved
+        fitted, added = calibration.baseline, self._effects.amendment(solved.departure, self._effects.none)
+        switched = sorted({*fitted.switched} ^ {*solved.departure.switched})
+        link_errors, losses = fitted.link_errors + added.link_errors, fitted.losses + added.losses
+        baseline = replace(fitted, link_errors=link_errors, losses=losses, switched=switched)
+        baseline = replace(baseline, reliefs=self._reliefs(baseline))
+        self._cache = LinearisationCache(self._effects.instruments, baseline, solved.points)
+        self._twin = Twin(self._cache, calibration.profile, calibration.modes, calibration.balance_lag)
+
+    def _reliefs(self, baseline: Baseline) -> Floats:
+        calibration, instruments = self._calibration, self._effects.instruments
+        instruments.hydraulics.adjust(baseline.link_errors, baseline.switched)
+        place = calibration.typical_inputs, calibration.typical_mode
+        before, after = (
+            boundary_at(instruments, replace(baseline, losses=losses), *place)[0]
+            for losses in (calibration.baseline.losses, baseline.losses)
+        )
+        try:
+            drops = instruments.hydraulics.solve(before).heads - instruments.hydraulics.solve(after).heads
+        except SolverError:
+            return baseline.reliefs
+        # Heads behind closed links mean nothing, and move by kilometres.
+        return np.where(np.abs(drops) < MOST_RELIEF * baseline.usual_pressures, drops, 0)

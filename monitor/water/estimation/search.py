@@ -1,0 +1,262 @@
+"""The search for the set of faults that best explains the window.
+
+It starts from the last set. Each fault in turn is taken out and weighed afresh with the others refitted, which may
+move it, change its course or its cause, join it to another, or drop it. The scan proposes new ones.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from monitor.core.clock import DAY, Micros
+from monitor.core.signatures import log_total, match
+from monitor.water.estimation.causes import WAVERING, Believed, Cause, Causes
+from monitor.water.estimation.course import Course, CourseSearch, shapes, trial_times
+from monitor.water.estimation.evidence import Evidence, Explanation, log_doubts
+from monitor.water.estimation.faults import Conditional, Fault, Regression, Testimony, Trace
+from monitor.water.estimation.scan import Energies, Scan
+
+# A fault stays in the set while its log odds are above this.
+KEPT_LOG_ODDS = 0.5
+NOTABLE_LOG_ODDS = 5.0
+# It is reviewed whenever the time since its last change has grown by this share, and at least this often.
+REVIEW_GROWTH = 0.5
+LONGEST_PAUSE = 10 * DAY
+GROWING_PAUSE = 3 * DAY
+DOUBTFUL_PAUSE = DAY
+NEVER = 10_000 * DAY
+# Between the daily scans of the whole window, only this many blocks are scanned.
+RECENT_BLOCKS = 9
+MOST_PROPOSALS = 3
+# Once one is refused, the next of that day must stand out this many times as far.
+RETRIED_AT = 1.3
+MOST_FAULTS = 60
+MOST_TERMS = 5
+# For this long after a fault has ended, what is left may still be an error in its signature.
+ECHO = 3 * DAY
+# Growth that begins sooner than this in the window is what an older fault was doing before it.
+SPURT_AFTER = 5 * DAY
+# The size of a fault that began before the window is known to this share.
+SIZE_ERROR = 0.3
+
+
+@dataclass
+class Belief:
+    faults: list[Fault] = field(default_factory=list)
+    testimonies: list[Testimony] = field(default_factory=list)
+    energies: Energies | None = None
+    numbered: int = 0
+    refused: float = 0.0
+    """How far the proposal stood out that was last refused today."""
+
+    def propose(self, trace: Trace) -> Fault:
+        self.numbered += 1
+        onset, gradual = int(trace.course.times[0]), bool(trace.course.ramps[0])
+        return Fault(trace, Cause.UNKNOWN, {}, onset, gradual, number=self.numbered)
+
+
+class Search:
+    def __init__(self, regression: Regression, causes: Causes, belief: Belief) -> None:
+        self.regression, self.causes, self.belief = regression, causes, belief
+        self.kalman, self.scan = regression.kalman, Scan(causes)
+
+    @property
+    def now(self) -> Micros:
+        return self.kalman.window.blocks[-1].end
+
+    def improve(self, *, deep: bool) -> bool:
+        """Review the faults that are due, and try what the scan proposes. Return whether anything was weighed."""
+        faults, weighed = self.belief.faults, False
+        self.belief.refused *= not deep
+        for fault in faults[::-1]:
+            if fault.due <= self.now and fault in faults and fault.switched is None:
+                weighed = True
+                if self.review(fault) and fault in faults:
+                    self._split(fault)
+        for _ in range(MOST_PROPOSALS if len(faults) < MOST_FAULTS else 0):
+            residuals = self.regression.residuals(faults, len(self.kalman) if deep else RECENT_BLOCKS)
+            standing, trace = self.scan.propose(self.kalman, residuals, self.belief.energies)
+            if trace is None or (not deep and standing < self.belief.refused * RETRIED_AT):
+                break
+            if not self.review(self.belief.propose(trace)):
+                self.belief.refused = standing
+                break
+            weighed = True
+        return weighed
+
+    def doubt(self, since: Micros) -> None:
+        """Refit the faults to blocks that have changed from this time on, and make those that changed there due."""
+        for fault in self.belief.faults:
+            course = fault.trace.course
+            if max([*course.times.tolist(), course.end or 0]) >= since - DAY and fault.cause != Cause.DEMAND:
+                fault.due = 0
+        self.regression.refit(self.belief.faults)
+
+    def review(self, fault: Fault, hint: Micros | None = None) -> bool:
+        """Weigh a fault afresh, and return whether the set has taken it in some form."""
+        faults = self.belief.faults
+        others = [other for other in faults if other is not fault]
+        # What was put down to its wavering may as well be a part of its course.
+        rivals = [other for other in others if other.owner != fault.number]
+        given, before = self.regression.given([other.trace for other in rivals]), fault.trace.course
+        if before.base:
+            self._revise(fault, given, hint)
+        else:
+            recent = self.now - ECHO
+            believed = [
+                other
+                for other in others
+                if other.cause in self.causes.elements
+                and other.switched is None
+                and (other.trace.course.end or self.now) > recent
+            ]
+            # A proposal's signature is rough, so its course is fitted again once its cause is known.
+            kept = self._explain(fault, given, hint, believed)
+            if kept and fault not in faults and fault.explanations[fault.cause].log_odds > NOTABLE_LOG_ODDS:
+                kept = self._explain(fault, given, hint, believed)
+            faults[:], fault.owner = others, None
+            if not kept:
+                self.regression.refit(faults)
+                return False
+            if fault.cause == Cause.CHANGE:
+                change = fault.explanations[Cause.CHANGE]
+                owner = believed[change.probabilities.argmax()]
+                if (
+                    hint is None
+                    and (fault.gradual or abs(change.size) > 2 * WAVERING)
+                    and self.review(owner, fault.onset)
+                ):
+                    return True
+                fault.owner = owner.number
+            faults.append(fault)
+            faults.sort(key=lambda each: each.number)
+        self.regression.refit(faults)
+        self._schedule(fault)
+        after = fault.trace.course
+        if changed := after.end != before.end or after.times.tolist() != before.times.tolist():
+            for other in others:
+                other.due *= other.owner != fault.number
+        return changed or hint is None
+
+    def _split(self, fault: Fault) -> None:
+        """Try a leak's latest spurt of growth as a fault of its own, and keep that if it is somewhere else."""
+        trace, course, faults = fault.trace, fault.trace.course, self.belief.faults
+        begun = max(fault.onset, self.kalman.spans[0][0] + SPURT_AFTER * bool(course.base))
+        spurts = np.flatnonzero(course.ramps & (course.amplitudes > 0) & (course.times > begun))
+        if fault.cause != Cause.LEAK or course.end is not None or not len(spurts):
+            return
+        before, whole, (earlier, later) = faults.copy(), vars(fault).copy(), course.split(int(spurts[-1]))
+        anywhere = fault.explanations[Cause.LEAK].size * self.causes.signatures.anywhere
+        faults.append(spurt := self.belief.propose(Trace(later, trace.signature, anywhere)))
+        fault.trace = replace(trace, course=earlier)
+        self.review(fault, spurt.onset)
+        self.review(spurt, spurt.onset)
+        if fault not in faults or spurt not in faults or spurt.cause == Cause.CHANGE:
+            faults[:] = before
+            vars(fault).update(whole)
+            self.regression.refit(faults)
+
+    def _explain(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault]) -> bool:
+        """Fit a fault that began within the window, and return whether it is likely enough to keep."""
+        plain = replace(fault)
+        log_odds = self._weigh(fault, given, hint, others, MOST_TERMS)
+        # A course of many terms can make the wrong cause fit what one step of the right cause would.
+        if len(fault.trace.course.times) > 1 and not fault.gradual:
+            plain.trace = replace(plain.trace, course=replace(Course.step(fault.onset), end=fault.trace.course.end))
+            if (simpler := self._weigh(plain, given, hint, others, 1)) > log_odds:
+                vars(fault).update(vars(plain))
+                log_odds = simpler
+        return log_odds >= KEPT_LOG_ODDS
+
+    def _weigh(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault], terms: int) -> float:
+        """Give the fault its likeliest course and cause, and return its log odds."""
+        if (timing := self._fit_course(fault, given, hint, terms)) is None:
+            return -np.inf
+        course = fault.trace.course
+        evidence = self.evidence(given, course)
+        fault.onset, fault.gradual = int(course.times[0]), bool(course.ramps[0])
+        traces = [other.trace for other in others]
+        believed = [
+            Believed(np.column_stack([each.signature, each.spread]), each.course.end is None, each.course.growing)
+            for each in traces
+        ]
+        days = ((self.now if course.end is None else course.end) - fault.onset) / DAY
+        held = fault.explanations[Cause.LEAK].size if fault.cause == Cause.LEAK else 0.0
+        found = self.causes.weigh(evidence, fault.gradual, days, believed, held)
+        heard = [each for each in self.belief.testimonies if each.concerns(fault) and each.cause in found]
+        for testimony in heard:
+            found = testimony.applied(found)
+        fault.explanations = {cause: replace(each, log_odds=each.log_odds + timing) for cause, each in found.items()}
+        fault.cause = max(found, key=lambda cause: found[cause].log_odds)
+        likeliest = found[fault.cause].probabilities.argmax()
+        fault.excused |= any(
+            each.excuses and each.cause == fault.cause and each.weights[likeliest] > 1 for each in heard
+        )
+        if (log_odds := log_total(np.array([each.log_odds for each in fault.explanations.values()]))) >= KEPT_LOG_ODDS:
+            fault.trace = Trace(course, *self.causes.summarise(fault.cause, found[fault.cause], evidence, believed))
+        return log_odds
+
+    def _revise(self, fault: Fault, given: Conditional, hint: Micros | None) -> None:
+        """Fit a fault that began before the window. Only its changes since can tell more of it."""
+        self._fit_course(fault, given, hint, MOST_TERMS)
+        course, old = fault.trace.course, fault.explanations[fault.cause]
+        if fault.cause == Cause.LEAK and fault.log_prior is not None and course.end is None and len(course.times):
+            evidence = self.evidence(given, course)
+            sharp = evidence.along(pipes := self.causes.signatures.pipes)
+            correlation, energy, alone = self.causes.blur(evidence, sharp, fault.log_prior, old.size).along(
+                pipes, *sharp
+            )
+            fitted = match(correlation, energy, old.size, SIZE_ERROR * old.size)
+            found = Explanation.summed(fitted.log_odds + alone + log_doubts(1.0) + fault.log_prior, fitted.amplitude)
+            fault.explanations[fault.cause] = replace(found, log_odds=old.log_odds)
+            fault.trace = Trace(course, *self.causes.summarise(fault.cause, found, evidence, []))
+
+    def _fit_course(self, fault: Fault, given: Conditional, hint: Micros | None, terms: int) -> float | None:
+        """Give the fault its likeliest course, with a peak of 1. Return the log odds that this adds to any cause's."""
+        trace, (starts, ends) = fault.trace, self.kalman.spans
+        times = trial_times(trace.course, hint, starts, self.now)
+        first = int(ends.searchsorted(times[0], "right"))
+        ramps = np.arange(2 * len(times)) >= len(times)
+        changes = np.diff(shapes(np.tile(times, 2), ramps, starts[first:], ends[first:]), axis=0, prepend=0)
+        evidence = given.evidence(self.kalman.whiten(trace.signature[:, None], changes, first))
+        size = max(trace.course.peak(self.now), 1e-9)
+        fit = CourseSearch(
+            times,
+            evidence.correlation,
+            evidence.information,
+            self.now,
+            size,
+            gradual=fault.gradual and (not trace.course.base or trace.course.growing),
+        ).fit(trace.course, terms)
+        if not np.isfinite(fit.log_odds) or (peak := fit.course.peak(self.now)) <= 0 or fit.course.base < 0:
+            return None
+        fault.running = fit.running
+        fault.trace = Trace(fit.course.scaled(1 / peak), trace.signature * peak, trace.spread * peak)
+        fault.explanations = {cause: replace(old, sizes=old.sizes * peak) for cause, old in fault.explanations.items()}
+        return fit.timing
+
+    def evidence(self, given: Conditional, course: Course) -> Evidence:
+        """Return the likelihood of any effects that follow this course."""
+        changes = np.diff(course.terms(*self.kalman.spans).sum(axis=1), prepend=course.base)
+        first = min(int((changes != 0).argmax()), len(changes) - 1) if changes.any() else len(changes) - 1
+        return given.evidence(
+            self.kalman.whiten(np.eye(self.kalman.ordinary.effects.size), changes[first:, None], first)
+        )
+
+    def _schedule(self, fault: Fault) -> None:
+        course = fault.trace.course
+        sudden = [fault.onset, *course.times[~course.ramps].tolist(), *([] if course.end is None else [course.end])]
+        pause = (
+            REVIEW_GROWTH
+            * (1 if fault.cause in self.causes.elements and course.end is None else 3)
+            * (self.now - max(sudden))
+        )
+        if course.end is None and len(course.times):
+            doubtful = not course.base and 0.3 < fault.chance(Cause.LEAK) < 0.9999
+            pause = min(pause, DOUBTFUL_PAUSE if doubtful else GROWING_PAUSE if course.growing else LONGEST_PAUSE)
+        over = (
+            course.end is not None
+            and fault.running < 0.01
+            and self.now - course.end > min(course.end - fault.onset, DAY)
+        )
+        fault.due = self.now + (NEVER if over else int(pause))

@@ -1,0 +1,48 @@
+"""What `fit` learns from a history."""
+
+from dataclasses import dataclass
+
+from monitor.core.clock import DAY, Micros
+from monitor.core.progress import progress
+from monitor.core.readings import Readings
+from monitor.water.calibration.fitting import CONVINCING, LONGEST_FIT, Calibration, Diagnosis, SteadyLeak, calibrate
+from monitor.water.estimation import field
+from monitor.water.estimation.causes import Cause
+from monitor.water.estimation.estimator import Estimate, Estimator
+from monitor.water.reporting.credence import untempered
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.nominal import NominalRun
+from monitor.water.twin.slots import slot_length, to_slots
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A calibration, and the estimator as its history left it."""
+
+    calibration: Calibration
+    diagnosis: Diagnosis
+    estimate: Estimate
+
+
+def fit_history(instruments: Instruments, history: Readings, nominal: NominalRun) -> Fitted:
+    length = slot_length(history)
+    slots = to_slots(history, length)
+    calibration, diagnosis = calibrate(instruments, slots, length, nominal)
+    estimator = Estimator(instruments, calibration)
+    estimator.learn(slots[: LONGEST_FIT // length])
+    believe_steady_leaks(estimator, diagnosis.steady_leaks, int(slots.times[0]))
+    week = 7 * DAY // length + 1
+    for start in progress(range(0, len(slots), week), "following the history"):
+        list(estimator.feed(slots[start : start + week]))
+    return Fitted(calibration, diagnosis, estimator.estimate)
+
+
+def believe_steady_leaks(estimator: Estimator, leaks: list[SteadyLeak], since: Micros) -> None:
+    for leak in leaks:
+        field.carried(
+            estimator,
+            Cause.LEAK,
+            field.explanation(untempered(leak.log_odds - CONVINCING), leak.shares, leak.flow),
+            since,
+            calibrated=True,
+        )

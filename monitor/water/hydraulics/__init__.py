@@ -1,0 +1,1 @@
+"""EPANET, and the network linearised at its solutions."""

@@ -1,0 +1,1 @@
+"""What operators and engineers are told."""

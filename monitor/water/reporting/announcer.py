@@ -1,0 +1,197 @@
+"""The life cycle of anomalies: when a believed fault is raised, updated and cleared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from monitor.core.anomalies import AnomalyBook
+from monitor.core.clock import DAY, HOUR, Micros
+from monitor.core.commands import PlannedWork
+from monitor.core.events import Finding, Kind
+from monitor.water.estimation.causes import Cause
+from monitor.water.estimation.course import lasting
+from monitor.water.estimation.estimator import Estimator
+from monitor.water.estimation.faults import Fault
+from monitor.water.estimation.switchings import SWITCHINGS
+from monitor.water.reporting.credence import credence, overlapping
+from monitor.water.reporting.findings import KINDS, Findings, Ranking, Told
+from monitor.water.reporting.misfit import MISFIT, Misfit
+from monitor.water.reporting.recurrence import Recurrences
+from monitor.water.reporting.works import excused_by
+
+
+@dataclass(frozen=True)
+class Rule:
+    raised_at: float
+    """The probability from which it is raised..."""
+    age: Micros
+    """...once it has lasted this long."""
+    ended_by: str
+
+
+RULES = {
+    Cause.LEAK: Rule(0.9, 0, "repair"),
+    Cause.CLOSURE: Rule(0.99, DAY, "reopening"),
+    Cause.OFFSET: Rule(0.98, DAY, "recovery"),
+    Cause.GAIN: Rule(0.98, DAY, "recovery"),
+    Cause.SETTING: Rule(0.9, 8 * HOUR, "ended"),
+    Cause.OPENING: Rule(0.95, 8 * HOUR, "ended"),
+    Cause.INFLOW: Rule(0.98, DAY, "ended"),
+}
+# From this probability a draw of water is raised at once. Below it, it must first outlast most hydrants' draws.
+PLAIN = 0.98
+# A change with these log odds is surely something, and is raised from this probability that it is a leak.
+LOUD_LOG_ODDS = 30.0
+LOUD_RAISED_AT = 0.75
+# Any anomaly is cleared below this probability.
+CLEARED_AT = 0.2
+# A fault that has shrunk to this share of its peak has faded.
+FADED = 0.2
+# A draw that stops within this time was not repaired.
+LONGEST_DRAW = 12 * HOUR
+# A dip of demand can hide a fault for this share of its life, and for this long at most.
+DIP_SHARE = 0.02
+LONGEST_DIP = 12 * HOUR
+# An update is sent when a size changes by this factor, or a chance by this much.
+NEWSWORTHY_FACTOR = 1.25
+NEWSWORTHY_CHANCE = 0.15
+
+
+@dataclass
+class Announced:
+    """All that an announcer remembers."""
+
+    told: list[Told] = field(default_factory=list)
+    said: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    """The size and the chances in each anomaly's last event."""
+    recurrences: Recurrences = field(default_factory=Recurrences)
+    misfit: Misfit = field(default_factory=Misfit)
+
+
+class Announcer:
+    def __init__(self, estimator: Estimator, announced: Announced, ranking: Ranking | None) -> None:
+        self.estimator, self.announced, self.findings = estimator, announced, Findings(estimator, ranking)
+        self._instruments, self._faults = estimator.instruments, estimator.estimate.belief.faults
+
+    def announce(self, book: AnomalyBook, time: Micros, works: Sequence[PlannedWork]) -> None:
+        announced, estimate = self.announced, self.estimator.estimate
+        self.restate(book, time)
+        announced.misfit.follow(estimate, self.untold(), book, time)
+        announced.recurrences.follow(self._faults, self.findings, book, time)
+        for fault in self.untold() if estimate.misfit <= MISFIT else []:
+            if self._worth_raising(fault, time) and not self._foreseen(fault, works, time):
+                told = Told("", fault.number, fault.cause, time, np.zeros(0))
+                finding = self.findings.of(fault, told, time)
+                told.subject = book.open(time, finding)
+                announced.told.append(told)
+                announced.said[told.subject] = _gist(finding)
+
+    def restate(self, book: AnomalyBook, time: Micros) -> None:
+        """Tell what has changed with no new reading."""
+        for told in self.announced.told.copy():
+            self._follow(told, book, time)
+
+    def resume(self, told: Told, fault: Fault, finding: Finding, time: Micros) -> None:
+        """Go on with an anomaly that was raised elsewhere, from its last finding."""
+        if told.cause == Cause.LEAK:
+            told.earlier_volume = finding.measures.get("volume_m3", 0.0) - self.findings.volume(fault, time)
+            names, first = self.findings.names(Cause.LEAK), finding.candidates[0].element
+            told.sent_to = names.index(first) if finding.located and first in names else None
+        self.announced.told.append(told)
+        self.announced.said[told.subject] = _gist(finding)
+
+    def behind(self, subject: str) -> tuple[Told, Fault] | None:
+        told = next((told for told in self.announced.told if told.subject == subject), None)
+        fault = None if told is None else self._numbered(told.number)
+        return None if told is None or fault is None else (told, fault)
+
+    def untold(self) -> list[Fault]:
+        numbers = {told.number for told in self.announced.told}
+        return [fault for fault in self._faults if fault.number not in numbers]
+
+    def drop(self, subject: str) -> None:
+        """Stop following an anomaly that is closed."""
+        self.announced.told[:] = [told for told in self.announced.told if told.subject != subject]
+        self.announced.said.pop(subject, None)
+
+    def heir(self, told: Told, time: Micros) -> Fault | None:
+        """Find the same anomaly under another fault, as when one was dropped and proposed again."""
+        for fault in self.untold():
+            alive = fault.cause == told.cause and fault.onset <= told.raised and not self._over(fault, told.cause, time)
+            if alive and overlapping(self.findings.shares(fault, told.cause), told.shares):
+                return fault
+        return None
+
+    def _numbered(self, number: int) -> Fault | None:
+        return next((fault for fault in self._faults if fault.number == number), None)
+
+    def _follow(self, told: Told, book: AnomalyBook, time: Micros) -> None:
+        fault = self._numbered(told.number)
+        if (reason := self._over(fault, told.cause, time)) and (heir := self.heir(told, time)):
+            fault, told.number, reason = heir, heir.number, None
+        if fault is not None and reason not in ("revision", "fading"):
+            finding = self.findings.of(fault, told, time, over=reason is not None)
+            if not reason and _is_news(
+                finding, book.anomalies[told.subject].finding, self.announced.said[told.subject]
+            ):
+                book.update(time, told.subject, finding)
+                self.announced.said[told.subject] = _gist(finding)
+            else:
+                book.revise(told.subject, finding)
+        if reason:
+            book.clear(time, told.subject, reason)
+            self.drop(told.subject)
+
+    def _over(self, fault: Fault | None, cause: Cause, time: Micros) -> str | None:
+        """Return why an anomaly is to be cleared, if it is."""
+        if fault is None or credence(fault, cause) < CLEARED_AT:
+            return "revision"
+        course = fault.trace.course
+        if course.end is None:
+            return "fading" if course.at(time) < FADED * course.peak(time) else None
+        if fault.running >= CLEARED_AT or time - course.end < min(DIP_SHARE * (course.end - fault.onset), LONGEST_DIP):
+            return None
+        return "ended" if cause == Cause.LEAK and course.end - fault.onset <= LONGEST_DRAW else RULES[cause].ended_by
+
+    def _worth_raising(self, fault: Fault, time: Micros) -> bool:
+        cause, course = fault.cause, fault.trace.course
+        if (rule := RULES.get(cause)) is None:
+            return False
+        chance = credence(fault, cause)
+        loud = cause == Cause.LEAK and fault.explanations[cause].log_odds > LOUD_LOG_ODDS
+        needed = LOUD_RAISED_AT if loud else rule.raised_at
+        ready = chance >= needed and time - fault.onset >= rule.age and not fault.excused
+        if not ready or course.end is not None or fault.running < 0.5 or self._over(fault, cause, time):
+            return False
+        if not self.findings.is_material(fault, course.at(time)):
+            return False
+        if KINDS[cause] == Kind.SENSOR_FAULT:
+            return bool(chance * self.findings.shares(fault, cause).max() >= needed)
+        if cause == Cause.LEAK:
+            return chance >= PLAIN or chance * lasting((time - fault.onset) / DAY, fault.gradual) >= needed
+        return cause not in SWITCHINGS or fault.switched is not None
+
+    def _foreseen(self, fault: Fault, works: Sequence[PlannedWork], time: Micros) -> bool:
+        """Whether it is planned, comes back every day, or is one more step of a sensor that is already blamed."""
+        shares, told = self.findings.shares(fault, fault.cause), self.announced.told
+        if KINDS[fault.cause] == Kind.SENSOR_FAULT and any(
+            t.cause == fault.cause and overlapping(shares, t.shares) for t in told
+        ):
+            return True
+        named = dict(zip(self.findings.names(fault.cause), shares.tolist(), strict=True)) if works else {}
+        planned = any(excused_by(work, fault.onset, named, self._instruments, time) for work in works)
+        return planned or self.announced.recurrences.expects(fault, self.findings, time)
+
+
+def _gist(finding: Finding) -> tuple[float, float, float]:
+    size = finding.measures.get("flow_m3h", finding.evidence.get("error", 1.0))
+    return abs(size), finding.measures.get("chance", 1.0), finding.evidence.get("chance_within_300_m", 0.0)
+
+
+def _is_news(finding: Finding, before: Finding, said: tuple[float, float, float]) -> bool:
+    if finding.located != before.located or finding.candidates[0].element != before.candidates[0].element:
+        return True
+    size, *chances = _gist(finding)
+    changed = max(size, said[0]) > NEWSWORTHY_FACTOR * min(size, said[0])
+    return changed or bool(np.abs(np.subtract(chances, said[1:])).max() > NEWSWORTHY_CHANCE)

@@ -1,0 +1,1 @@
+"""What the model says that the sensors should read, and how far to trust it."""

@@ -1,0 +1,122 @@
+"""Readings at any rate, and on each sensor's own time stamps, brought to one row for each slot of time."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from monitor.core.arrays import Floats, Ints, Mask
+from monitor.core.clock import MINUTE, Micros
+from monitor.core.readings import Readings
+
+# Demand changes little within this time, so faster readings are averaged.
+SHORTEST_SLOT = 15 * MINUTE
+
+
+@dataclass(frozen=True)
+class Slots:
+    times: Ints
+    """That the values stand for."""
+    values: Floats
+    decided: Ints
+    """The time of the frame that completed each slot."""
+
+    @classmethod
+    def empty(cls, sensors: int) -> "Slots":
+        return cls(np.empty(0, np.int64), np.empty((0, sensors)), np.empty(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, rows: slice | Mask | Ints) -> "Slots":
+        return Slots(self.times[rows], self.values[rows], self.decided[rows])
+
+    def __add__(self, later: "Slots") -> "Slots":
+        return Slots(*(np.concatenate([getattr(self, f.name), getattr(later, f.name)]) for f in fields(self)))
+
+
+@dataclass
+class Slotter:
+    """Slot k holds the frames in ((k - 1)·length, k·length]. Sums run frame by frame, so batches don't matter."""
+
+    length: Micros
+    slot: int
+    sums: Floats
+    """(3, sensors) for the open slot: the count, the values, and the µs before its end."""
+    earlier_values: Floats
+    earlier_times: Floats
+    closed_until: Micros = 0
+    """The end of the last slot that is complete."""
+
+    @classmethod
+    def starting(cls, length: Micros, sensors: int) -> "Slotter":
+        return cls(length, 0, np.zeros((3, sensors)), np.full(sensors, np.nan), np.full(sensors, np.nan))
+
+    def add(self, readings: Readings) -> Slots:
+        """Return the slots that these frames complete, leaving out empty ones."""
+        times = readings.times
+        slot_of = -(-times // self.length)
+        early = slot_of * self.length - times
+        slots, rows = np.unique(np.r_[self.slot if self.sums.any() else slot_of[0], slot_of], return_inverse=True)
+        sums = np.zeros((len(slots), *self.sums.shape))
+        sums[0] = self.sums
+        np.add.at(sums, rows[1:], _terms(readings, early))
+        complete = len(slots) - int(early[-1] > 0)
+        self.closed_until = int(times[-1]) // self.length * self.length
+        self.slot, self.sums = int(slots[-1]), sums[-1] * (complete < len(slots))
+        kept = np.flatnonzero(sums[:complete, 0].any(axis=1))
+        ends = slots[kept] * self.length
+        counts = np.where(sums[kept, 0] > 0, sums[kept, 0], np.nan)
+        aligned = self._align(ends[:, None] - sums[kept, 2] / counts, sums[kept, 1] / counts)
+        return Slots(*aligned, times[times.searchsorted(ends)])
+
+    def add_late(self, readings: Readings) -> None:
+        """Take more values of the open slot."""
+        self.slot = int(-(-readings.times[-1] // self.length))
+        self.sums = self.sums + _terms(readings, self.slot * self.length - readings.times).sum(axis=0)
+
+    def _align(self, times: Floats, values: Floats) -> tuple[Ints, Floats]:
+        """Interpolate each sensor back to the earliest time that any has in the slot."""
+        common = np.fmin.reduce(times, axis=1)
+        all_times, all_values = np.vstack([self.earlier_times, times]), np.vstack([self.earlier_values, values])
+        latest = latest_rows(all_values)
+        known_times, known_values = (np.take_along_axis(known, latest, axis=0) for known in (all_times, all_values))
+        self.earlier_times, self.earlier_values = known_times[-1].copy(), known_values[-1].copy()
+        spans = times - known_times[:-1]
+        back = (times - common[:, None]) / spans * (values - known_values[:-1])
+        return common.astype(np.int64), values - np.where(spans <= 2 * self.length, back, 0)
+
+
+def _terms(readings: Readings, early: Ints) -> Floats:
+    present = ~np.isnan(readings.values)
+    return np.stack([present, np.where(present, readings.values, 0), present * early[:, None]], axis=1)
+
+
+def latest_rows(values: Floats) -> Ints:
+    """Return for each cell the latest row up to it that has a value in its column, else row 0."""
+    return np.asarray(np.maximum.accumulate(~np.isnan(values) * np.arange(len(values))[:, None], axis=0))
+
+
+def held_over(values: Floats, earlier: Floats | Mask) -> Floats:
+    """Fill each missing value with the latest before it."""
+    if not np.isnan(values).any():
+        return values
+    known: Floats = np.vstack([earlier, values], dtype=float)
+    return known[latest_rows(known)[1:], np.arange(known.shape[1])]
+
+
+def slot_length(readings: Readings) -> Micros:
+    """Return how often a typical sensor reports, in whole shortest slots."""
+    reports = (readings.times[~np.isnan(column)] for column in readings.values.T)
+    intervals = [np.median(np.diff(times)) for times in reports if len(times) > 1]
+    return SHORTEST_SLOT * max(1, int(np.ceil(np.median(intervals or [0]) / SHORTEST_SLOT - 0.1)))
+
+
+def to_slots(readings: Readings, length: Micros, *, whole: bool = False) -> Slots:
+    """Leave out a last slot that is not complete, unless the `whole` is wanted."""
+    if whole and len(readings) and readings.times[-1] % length:
+        end = readings.times[-1:] // length * length + length
+        readings = Readings.join([readings, Readings(end, np.full_like(readings.values[:1], np.nan))])
+    slotter, slots = Slotter.starting(length, readings.values.shape[1]), Slots.empty(readings.values.shape[1])
+    for batch in readings.batches(max(1, (1 << 22) // readings.values.shape[1])):
+        slots += slotter.add(batch)
+    return slots

@@ -1,0 +1,94 @@
+"""The estimator's algebra, against the same problems solved the long way."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.linalg import block_diag
+
+from monitor.core.clock import DAY, HOUR
+from monitor.water.estimation.course import Course, CourseSearch, shapes
+from monitor.water.estimation.estimator import Estimator
+from monitor.water.estimation.evidence import DOUBTS, Blur, Evidence
+from monitor.water.estimation.ordinary import NOISE
+from tests.water import town
+
+
+@cache
+def estimator():
+    fitted = town.fit(town.readings(days=1)[0][-72:]).parameters.twin.learned
+    return Estimator(town.instruments(), fitted.calibration, fitted.estimate)
+
+
+def dense_covariance(kalman):
+    """Of all the blocks' values together."""
+    window, ordinary = kalman.window, kalman.ordinary
+    observations = [ordinary.observation(block) for block in window.blocks]
+    rows, states, covariance = [], [], window.covariance
+    for index, (block, step, variances) in enumerate(zip(window.blocks, kalman.steps, window.variances, strict=True)):
+        covariance = ordinary.predict(covariance, step.elapsed, block.part, variances)
+        states = [*(ordinary.decay(step.elapsed)[:, None] * state for state in states), covariance]
+        row = [
+            observations[index] @ state @ observation.T
+            for state, observation in zip(states, observations, strict=False)
+        ]
+        rows.append(np.hstack([*row, *[0 * row[0]] * (len(observations) - index - 1)]))
+    lower = np.tril(np.vstack(rows))
+    noise = block_diag(*(variances[NOISE] * np.eye(len(observations[0])) for variances in window.variances))
+    return lower + np.tril(lower, -1).T + noise
+
+
+def test_the_filter_gives_the_likelihood_of_generalised_least_squares():
+    search, kalman, size = estimator().search, estimator().kalman, estimator().effects.size
+    blocks, covariance = kalman.window.blocks, dense_covariance(kalman)
+    evidence = search.evidence(search.regression.given([]), Course.step(blocks[9].start))
+    columns = np.vstack([block.design[:, :size] * (index >= 9) for index, block in enumerate(blocks)])
+    solved = np.linalg.solve(covariance, columns)
+    scale = np.sqrt(np.diag(columns.T @ solved)) + 1e-9
+    np.testing.assert_allclose(
+        evidence.information / np.outer(scale, scale), columns.T @ solved / np.outer(scale, scale), atol=0.01
+    )
+    np.testing.assert_allclose(
+        evidence.correlation / scale, np.concatenate([b.values for b in blocks]) @ solved / scale, atol=0.02
+    )
+
+
+def test_blurring_adds_to_the_covariance():
+    random = np.random.default_rng(0)
+    root, spread, seen = random.standard_normal((4, 4)), random.standard_normal((4, 2)), random.standard_normal(4)
+    covariance, columns = root @ root.T, random.standard_normal((4, 3))
+    evidence = Evidence(np.linalg.solve(covariance, seen), np.linalg.inv(covariance))
+    correlations, energies, _ = Blur(evidence, *evidence.axes(spread)).along(columns, *evidence.along(columns))
+    for doubt, correlation, energy in zip(DOUBTS, correlations, energies, strict=True):
+        solved = np.linalg.solve(covariance + doubt**2 * spread @ spread.T, columns)
+        np.testing.assert_allclose([correlation, energy], [seen @ solved, (columns * solved).sum(axis=0)], atol=1e-9)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(onset=st.integers(2, 15), length=st.integers(10, 20) | st.none(), ramp=st.booleans(), guess=st.integers(0, 30))
+def test_the_search_finds_a_course_from_any_first_guess(onset, length, ramp, guess):
+    times = DAY * np.arange(40)
+    end = None if length is None else int(times[onset + length])
+    true = Course(times[[onset]], np.array([ramp]), np.array([0.1 if ramp else 1.0]), end=end)
+    values = 30 * true.terms(times, times + DAY).sum(axis=1)
+    columns = 30 * shapes(np.tile(times, 2), np.arange(80) >= 40, times, times + DAY)
+    course = Course.step(int(times[guess]))
+    for _ in range(2):
+        course = (
+            CourseSearch(times, values @ columns, columns.T @ columns, 40 * DAY, 1.0, gradual=ramp)
+            .fit(course, 5)
+            .course
+        )
+    np.testing.assert_allclose(course.terms(times, times + DAY).sum(axis=1), values / 30, atol=0.1)
+    assert course.end == end
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.integers(0, 2**32), st.integers(1, 400))
+def test_a_course_is_the_same_after_its_beginning_has_left_the_window(seed, hours):
+    random = np.random.default_rng(seed)
+    course = Course(np.sort(random.integers(0, 20 * DAY, 3)), random.random(3) < 0.6, random.random(3), base=0.1)
+    for time in hours * HOUR + np.array([1, DAY, 30 * DAY]):
+        assert course.since(hours * HOUR).at(time) == pytest.approx(course.at(time), rel=1e-6)

@@ -1,0 +1,151 @@
+"""What crews and operators know, late values, and refits, on the simulated town."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import monitor
+from monitor.core.clock import DAY, HOUR
+from monitor.core.commands import Found, Legitimate, NothingFound, PlannedWork, Repaired, Setting, Swapped, Switch
+from monitor.core.errors import InputError
+from monitor.core.files.readings_table import read_readings
+from monitor.core.readings import Readings
+from simulators.scenario import Fault, FaultKind
+from tests.water import town
+from tests.water.town import LIVE, SENSORS
+
+pytestmark = pytest.mark.xdist_group("town")
+
+BURST = Fault(FaultKind.LEAK, LIVE + DAY, "e32", size=8.0)
+NOON = LIVE + 2 * DAY + 12 * HOUR
+
+
+@cache
+def model():
+    return town.fit(town.readings(days=1)[0])
+
+
+@cache
+def frames(*faults):
+    return Readings.join(read_readings(town.readings(*faults, days=6)[1], model().site))
+
+
+def played(faults, command, time=NOON):
+    """Return the events up to a time, and those from the command on, which may be made from the last event."""
+    detector, readings = model().detector(), frames(*faults)
+    before = detector.update(readings[readings.times <= time])
+    return before, detector.obey(command(before[-1]) if callable(command) else command) + detector.update(readings)
+
+
+def first(event):
+    return event.finding.candidates[0].element
+
+
+def test_no_second_crew_goes_where_one_found_nothing():
+    searched = ("e32", "s33", "s23", "e33")
+    before, after = played([BURST], lambda event: NothingFound(event.subject, searched))
+    assert before[-1].finding.located
+    assert first(before[-1]) in searched
+    assert after[0].outcomes[0].hit is False
+    for event in after:
+        assert not {*searched} & {*event.finding.search_area.pipes, first(event)}
+
+
+def test_a_leak_stays_on_the_pipe_where_a_crew_found_it():
+    before, after = played([BURST], lambda event: Found(event.subject, "s33"))
+    assert first(before[-1]) == "e32"
+    assert {(event.subject, first(event), event.finding.located) for event in after} == {
+        (before[0].subject, "s33", True)
+    }
+
+
+def test_legitimate_use_is_cleared_and_stays_so():
+    _, after = played([BURST], lambda event: Legitimate(event.subject))
+    assert [event.finding.evidence.get("cleared_by") for event in after] == ["legitimate_use"]
+
+
+def test_a_leak_that_runs_on_after_its_repair_is_raised_again():
+    before, after = played([BURST], lambda event: Repaired(event.subject))
+    assert [event.label for event in after[:2]] == ["leak.cleared", "leak.raised"]
+    assert after[1].finding.measures["flow_m3h"] == pytest.approx(before[-1].finding.measures["flow_m3h"], rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("change", "command"),
+    [
+        (Fault(FaultKind.OFFSET, NOON + HOUR, "P23", size=0.8), Swapped("P23")),
+        (Fault(FaultKind.SETTING_CHANGE, NOON + HOUR, "valve", size=-4.0), Setting("valve", 21)),
+        (Fault(FaultKind.SHUT, NOON + HOUR, "e02"), Switch("e02", closed=True)),
+    ],
+)
+def test_an_announced_change_raises_nothing_and_hides_no_burst(change, command):
+    burst = Fault(FaultKind.LEAK, NOON + DAY, "e32", size=8.0)
+    assert len(town.lives(model().detector().update(frames(change, burst)))) == 2
+    (life,) = town.lives(played([change, burst], command)[1])
+    assert (life[0].label, first(life[-1])) == ("leak.raised", "e32")
+
+
+def test_planned_work_excuses_its_own_area_alone():
+    flushing, burst = (
+        Fault(FaultKind.LEAK, NOON + HOUR, "e01", NOON + 2 * DAY, 10.0),
+        Fault(FaultKind.LEAK, NOON + DAY, "e43", size=8.0),
+    )
+    (life,) = town.lives(played([flushing, burst], PlannedWork(NOON, NOON + 2 * DAY, elements=("e01",)))[1])
+    assert burst.start < life[0].time < flushing.end
+    assert "e43" in life[-1].finding.search_area.pipes
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (Setting("e02", 3), "no pump"),
+        (Setting("pump", 0), "above zero"),
+        (Switch("e99", closed=True), "no pipe, valve or pump 'e99'"),
+        (PlannedWork(NOON, NOON + DAY, elements=("e99",)), "no pipe, node or sensor 'e99'"),
+    ],
+)
+def test_a_command_that_names_nothing_changes_nothing(command, cause):
+    detector = model().detector()
+    detector.update(frames(BURST)[:12])
+    state = detector.snapshot()
+    with pytest.raises(InputError, match=cause):
+        detector.obey(command)
+    assert detector.snapshot() == state
+
+
+@pytest.mark.parametrize("history", ["the same", "up to now", "with the leak throughout", "none"])
+def test_a_refit_keeps_the_leak_and_sees_its_repair(history):
+    leak = Fault(FaultKind.LEAK, LIVE + DAY, "e32", LIVE + 9 * DAY, 8.0)
+    past, live = town.readings(leak, days=12)
+    detector, sensors = model().detector(), SENSORS[SENSORS.sensor != "P50"]
+    (life,) = town.lives(detector.update(Readings.join(read_readings(live[: 6 * 24], model().site))))
+    histories = {
+        "the same": past,
+        "up to now": pd.concat([past, live[: 6 * 24]]),
+        "with the leak throughout": live[48 : 6 * 24],
+    }
+    table = histories[history].drop(columns="P50") if history in histories else None
+    refitted = monitor.fit(town.path(), sensors=sensors, history=table)
+    successor = refitted.detector()
+    events = successor.succeed(detector.snapshot(), model().site.names())
+    events += successor.update(Readings.join(read_readings(live.drop(columns="P50"), refitted.site)))
+    assert {event.subject for event in events} == {life[0].subject}
+    assert events[-1].finding.evidence["cleared_by"] == "repair"
+    assert events[-1].finding.measures["volume_m3"] == pytest.approx(8 * 8 * 24, rel=0.25)
+
+
+def test_live_meters_raise_a_burst_and_daily_uploads_place_it():
+    readings, detector = frames(Fault(FaultKind.LEAK, LIVE + DAY + 2 * HOUR, "e32", size=20.0)), model().detector()
+    loggers, events = (SENSORS.kind == "pressure").to_numpy(), []
+    for day in readings.batches(24):
+        events += detector.update(Readings(day.times, np.where(loggers, np.nan, day.values)))
+        for column in np.flatnonzero(loggers):
+            events += detector.backfill(
+                Readings(day.times, np.where(np.arange(len(loggers)) == column, day.values, np.nan))
+            )
+    (life,) = town.lives(event for event in events if event.finding.kind == "leak")
+    assert life[0].time < LIVE + 2 * DAY - HOUR
+    assert not life[0].finding.located
+    assert (first(life[-1]), life[-1].finding.located) == ("e32", True)
