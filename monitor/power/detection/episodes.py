@@ -75,7 +75,7 @@ def end(watch: Watch) -> None:
     memory.tape.keep(max(0, len(memory.tape) - LOOKBACK), len(memory.tape))
     memory.window_start = len(memory.tape)
     if episode.verdict is None:
-        watch.close_after(watch.now, SHORT_WINDOW)
+        memory.due = max(memory.due, watch.now + SHORT_WINDOW // 2) if memory.aftermath else watch.now + SHORT_WINDOW
         return
     alone = memory.aftermath is None
     post_event = watch.expect_level(episode.onset, memory.tape.jumped)

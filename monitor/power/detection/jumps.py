@@ -21,7 +21,7 @@ COARSE = 0.025 * SECOND  # between frames, from which a PMU's filter spreads a s
 FASTEST_SWING = 2 * np.pi * 3  # rad/s
 STEADY_BEND = 0.8  # of the largest bend's energy: a jump changes the bend by more, at any frame rate
 VALLEY = 0.4  # of the speed on both sides: a frame slower by this much lies between two jumps
-ABRUPT = 300.0  # times the threshold: a filter would have shown so large a jump in the frame before
+ABRUPT = 100.0  # times the threshold: a filter would have shown so large a jump in the frame before
 ONE_WAY = 0.95  # a step spread over frames by a PMU's filter has at least this share of its path's length
 
 

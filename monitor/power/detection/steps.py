@@ -40,9 +40,11 @@ def follow(watch: Watch, jump: Jump) -> None:
     if not overdue and (not jumped.settled or jump.weighed_frames == jumped.jumping):
         return
 
-    recorded = watch.records and onset - memory.tape.jumped > episodes.RINGING + recordings.LEAST_BEFORE
+    # The swings after an event start quickly enough to pass for faint jumps, which must not hold up its level.
+    faint = memory.aftermath is not None and jumped.ratio <= NOTABLE and jumped.unfiltered
+    recorded = watch.records and not faint and onset - buffer.jumped > episodes.RINGING + recordings.LEAST_BEFORE
     spread = not jumped.unfiltered and (overdue or jumped.first_jump_frames() < jumped.jumping)
-    if episodes.follows_fault(watch, onset) or (recorded and spread):
+    if (episodes.follows_fault(watch, onset) and not faint) or (recorded and spread):
         memory.jump = None
         episodes.begin(watch, onset)
         return

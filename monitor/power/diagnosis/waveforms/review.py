@@ -34,6 +34,7 @@ DEAD_LINE = 4.0  # log odds for a line with no current at all, against one in se
 LONGEST_ONE_POLE = 1.8  # s, after which protection has closed the pole again, or opened the others
 POOR_FIT, STEEPNESS = 2.5, 8.0  # the misfit at which an unknown event is as likely, and the power of it in the odds
 CLEAR_LEAD = 40.0  # log odds
+SEARCHED = 4.0  # log odds that a faint reclosing must gain, since it is the best of some fifty times
 SETTLED = 0.9
 # The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by this.
 TEMPERATURE, AFTER_FAULT = 1.5, 3.0
@@ -128,7 +129,7 @@ class Reviewer:
         fits = matcher.finalists()
         if len(transients) == 1 and (reclosing := matcher.faint_reclosing(fits)):
             other = self._matcher([*transients, reclosing], stop, carried)
-            if (refitted := other.finalists())[0].log_odds > fits[0].log_odds:
+            if (refitted := other.finalists())[0].log_odds > fits[0].log_odds + SEARCHED:
                 transients, matcher, fits = [*transients, reclosing], other, refitted
         whole = stop >= self._waveforms.times[-1] - UNSEEN
         rivals = matcher.without_physics()
