@@ -26,7 +26,7 @@ constraints: | $(VENV)/.tests
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# On Linux, torch comes with 5 GB of CUDA that we never use. Where its CPU build can't be had, pip brings that one.
+# The tests need torch. Where its CPU build can't be had, pip brings the one with 5 GB of CUDA.
 $(VENV)/.torch: constraints.txt | $(BIN)/python
 ifneq ($(TORCH_BACKEND),)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv
@@ -34,7 +34,7 @@ ifneq ($(TORCH_BACKEND),)
 endif
 	touch $@
 
-$(VENV)/.runs: pyproject.toml $(VENV)/.torch
+$(VENV)/.runs: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --constraint constraints.txt --editable .
 	touch $@
 

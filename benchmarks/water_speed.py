@@ -14,10 +14,9 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from epanet import toolkit
-
 import monitor
 from benchmarks.common import SHARED, cpu_seconds
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine
 from monitor.water.hydraulics.network import read_network
 

@@ -8,14 +8,10 @@ RUN pip install --no-cache-dir uv==0.14.0 && uv venv /opt/mainsight
 ENV VIRTUAL_ENV=/opt/mainsight UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1
 WORKDIR /source
 
-# For an object store, name its fsspec package here: s3fs, gcsfs or adlfs.
+# For an object store, name its fsspec package here: s3fs, gcsfs or adlfs. To fit learned models, name torch.
 ARG EXTRA_PACKAGES=""
 COPY pyproject.toml constraints.txt ./
-# Only a water `fit` needs torch. Set this to "" for an image that can do that too.
-ARG LEFT_OUT="torch"
-RUN echo "${LEFT_OUT}" > left-out.txt \
-    && uv pip install --torch-backend cpu --excludes left-out.txt --constraints constraints.txt \
-        --requirements pyproject.toml ${EXTRA_PACKAGES}
+RUN uv pip install --torch-backend cpu --constraints constraints.txt --requirements pyproject.toml ${EXTRA_PACKAGES}
 
 COPY LICENSE README.md ./
 COPY monitor monitor

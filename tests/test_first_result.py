@@ -1,5 +1,7 @@
 """From what a new user has, a network and an export, to a result."""
 
+import sys
+
 import pandas as pd
 import pytest
 
@@ -85,3 +87,9 @@ def test_a_replay_gives_a_table_in_one_call():
     ]
     assert table.loc[0, "time"] == pd.Timestamp(first.time, unit="us", tz="UTC")
     assert list(case.model.replay(frame[:9]).to_frame())[:3] == ["time", "kind", "stage"]
+
+
+def test_a_method_that_needs_torch_says_so(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(monitor.InputError, match=r"extra \[learning\]"):
+        monitor.fit(TOWN.network_file(), method="paper")

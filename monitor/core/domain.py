@@ -34,6 +34,8 @@ class Domain(ABC, Generic[Network, Parameters]):
     name: str
     methods: tuple[str, ...]
     """The first is the default."""
+    learned_methods: tuple[str, ...] = ()
+    """Those whose `fit` needs torch."""
     slow: bool
     """Whether one detector step can take long enough to delay other networks."""
     network_type: type[Network]

@@ -6,6 +6,7 @@ import zoneinfo
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,10 @@ def fit(
     found = survey(network, sensors, name, timezone, method, districts, earlier)
     said = (table_format or TableFormat()).over(earlier.table_format if earlier else TableFormat())
     site, domain = replace(found.site, table_format=said), domain_for(found.site)
+    if site.method in domain.learned_methods and not find_spec("torch"):
+        raise InputError(
+            f"fitting by the method {site.method!r} needs torch; install Mainsight with its extra [learning]"
+        )
     past = Readings.empty(len(site.sensors)) if history is None else _history(history, site)
     with threadpool_limits(1):
         parameters = domain.fit(found.network, site, past)

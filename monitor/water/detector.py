@@ -12,11 +12,14 @@ from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
 from monitor.core.commands import FieldNews, Setting
 from monitor.core.detector import Detector
+from monitor.core.district_figures import DistrictFigures
 from monitor.core.errors import InputError
 from monitor.core.events import Kind
 from monitor.core.health import Patience
 from monitor.core.readings import Readings
 from monitor.core.sensors import SensorKind
+from monitor.districts.accounts import figures
+from monitor.districts.hours import HourlyMeans
 from monitor.water import operations
 from monitor.water.calibration.fitting import Calibration
 from monitor.water.estimation.causes import Cause
@@ -32,6 +35,7 @@ from monitor.water.twin.comparison import NEAR_BRIM
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.nominal import nominal_run
 from monitor.water.twin.slots import SHORTEST_SLOT, Slots, Slotter, to_slots
+from monitor.water.zones import metered_zones
 
 # Without a history the twin is fitted to the first readings after each of these times, unless something is open.
 LEARNING_SPANS = (DAY, 4 * DAY, 14 * DAY)
@@ -45,6 +49,8 @@ class Memory:
     slotter: Slotter
     estimate: Estimate | None
     announced: Announced = field(default_factory=Announced)
+    hours: HourlyMeans | None = None
+    """For the figures of the metered zones, if there are any."""
     calibration: Calibration | None = None
     """This and the rest are only for a model without a history, which learns from the first readings."""
     first_slots: Slots | None = None
@@ -71,6 +77,7 @@ class WaterDetector(Detector[Memory]):
         self._instruments, self._fitted, self._ranking = instruments, fitted, ranking
         self._usual_range = _usual_range(instruments, steady)
         self._announcer: Announcer | None = None
+        self._zones = metered_zones(instruments.network, instruments.site)
         self._rebuild()
 
     def _rebuild(self) -> None:
@@ -81,6 +88,7 @@ class WaterDetector(Detector[Memory]):
 
     def _observe(self, readings: Readings) -> None:
         memory = self.memory
+        self._keep_hours(readings)
         while memory.first_slots is not None and len(readings):
             memory.began = int(readings.times[0]) if memory.began is None else memory.began
             due = int(readings.times.searchsorted(memory.began + LEARNING_SPANS[memory.fits]))
@@ -119,6 +127,7 @@ class WaterDetector(Detector[Memory]):
 
     def _backfill(self, readings: Readings) -> None:
         memory, length = self.memory, self.memory.slotter.length
+        self._keep_hours(readings)
         if (current := readings.times > memory.slotter.closed_until).any():
             memory.slotter.add_late(readings[current])
         if not len(late := to_slots(readings[~current], length, whole=True)):
@@ -127,6 +136,14 @@ class WaterDetector(Detector[Memory]):
             memory.first_slots = merged(memory.first_slots, late, length)
         if self._announcer is not None and self._announcer.estimator.backfill(late):
             self._announcer.announce(self.book, self.journal.time or 0, self.local_works)
+
+    def _keep_hours(self, readings: Readings) -> None:
+        if self._zones.districts:
+            self.memory.hours = self.memory.hours or HourlyMeans.starting(len(self.site.sensors))
+            self.memory.hours.take(readings, self.site.timezone)
+
+    def _districts(self) -> Sequence[DistrictFigures]:
+        return figures(self._zones, self.memory.hours) if self.memory.hours else ()
 
     def _hear(self, news: FieldNews) -> None:
         if self._announcer is not None:

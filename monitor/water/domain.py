@@ -62,6 +62,7 @@ class Parameters:
 class Water(Domain[Network, Parameters]):
     name = "water"
     methods = ("likelihood", "full", "paper")
+    learned_methods = ("full", "paper")
     slow = True
     network_type = Network
     parameter_type = Parameters

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from epanet import toolkit
 
 from monitor.core.errors import InputError
 from monitor.water.domain import DOMAIN
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine
 from monitor.water.hydraulics.network import read_network
 from tests.water import town

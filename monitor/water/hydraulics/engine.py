@@ -1,20 +1,18 @@
 """EPANET's toolkit, opened on the bytes of an .inp file and set to metres and m³/h."""
 
-import ctypes
 import os
 import re
 import tempfile
-import warnings
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from epanet import toolkit
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
+from monitor.water.hydraulics import toolkit
 
 # EPANET reads a longer line in pieces of this many bytes, and takes each for a line.
 _LINE_BYTES = 1023
@@ -33,7 +31,7 @@ class SolverError(Exception):
 class Engine:
     """One EPANET project, which touches no file once it is open.
 
-    Pass `project` to the functions of `epanet.toolkit`, whose indices are those of `Network` plus one. Flows are in
+    Pass `project` to the functions of `toolkit`, whose indices are those of `Network` plus one. Flows are in
     m³/h; heads, pressures and lengths in m; diameters in mm. Avoid `toolkit.solveH`, which writes to the working
     directory: call `toolkit.openH` and `toolkit.initH(project, toolkit.NOSAVE)`, then `solve` and `toolkit.nextH`.
     """
@@ -46,7 +44,7 @@ class Engine:
             path.write_bytes(b"\n".join(_harmless_lines(source)))
             try:
                 toolkit.open(self.project, str(path), str(report or os.devnull), "")
-            except Exception as error:  # the toolkit raises nothing more specific
+            except toolkit.EpanetError as error:
                 self.close()
                 raise InputError(f"EPANET can't read the network ({error})") from error
         self.file_flow_units: int = toolkit.getflowunits(self.project)
@@ -64,9 +62,6 @@ class Engine:
         """Call this after adding nodes or links."""
         self.nodes: int = toolkit.getcount(self.project, toolkit.NODECOUNT)
         self.links: int = toolkit.getcount(self.project, toolkit.LINKCOUNT)
-        size = max(self.nodes, self.links, 1)
-        self._buffer = toolkit.doubleArray(size)
-        self._view = np.ctypeslib.as_array((ctypes.c_double * size).from_address(int(self._buffer.cast())))
 
     def __enter__(self) -> "Engine":
         return self
@@ -79,13 +74,13 @@ class Engine:
 
     def node_values(self, code: int) -> Floats:
         """Return a property such as `toolkit.HEAD` for all nodes."""
-        toolkit.getnodevalues(self.project, code, self._buffer)
-        return np.array(self._view[: self.nodes])
+        toolkit.getnodevalues(self.project, code, values := np.empty(self.nodes))
+        return values
 
     def link_values(self, code: int) -> Floats:
         """Return a property such as `toolkit.FLOW` for all links."""
-        toolkit.getlinkvalues(self.project, code, self._buffer)
-        return np.array(self._view[: self.links])
+        toolkit.getlinkvalues(self.project, code, values := np.empty(self.links))
+        return values
 
     def curve(self, index: int) -> Floats:
         """Return (2, points): the x and the y values."""
@@ -94,12 +89,10 @@ class Engine:
 
     def solve(self) -> int:
         """Solve the hydraulics at the current time, which is returned in seconds."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # such as for negative pressures, which callers see in the result
-            try:
-                return int(toolkit.runH(self.project))
-            except Exception as error:
-                raise SolverError(str(error)) from error
+        try:
+            return int(toolkit.runH(self.project))
+        except toolkit.EpanetError as error:
+            raise SolverError(str(error)) from error
 
 
 def find_faults(source: bytes, encoding: str) -> list[str]:
@@ -109,7 +102,7 @@ def find_faults(source: bytes, encoding: str) -> list[str]:
         try:
             with Engine(source, report) as engine:
                 toolkit.openH(engine.project)
-        except Exception as error:
+        except (InputError, toolkit.EpanetError) as error:
             text = report.read_bytes().decode(encoding, "replace")
             faults = [" ".join(fault[0].split()) for fault in _FAULT.finditer(text) if fault[1] not in _SUMMARY_CODES]
             return faults or [str(error.__cause__ or error)]

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from epanet import toolkit
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.sensors import Sensor, SensorKind
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.clock import DAY_S, HOUR_S
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.network import LinkKind, Network, NodeKind
@@ -97,9 +97,7 @@ class ExtendedPeriod:
         """Set what is drawn at each node, in m³/h."""
         demands = demands[: len(self._demands)]
         changed = np.flatnonzero(demands != self._demands)
-        set_demand, project = toolkit.setbasedemand, self._project
-        for index, demand in zip((changed + 1).tolist(), demands[changed].tolist(), strict=True):
-            set_demand(project, index, 1, demand)
+        toolkit.set_each(toolkit.setbasedemand, self._project, (changed + 1).tolist(), 1, demands[changed].tolist())
         self._demands = demands.copy()
 
     def set_leak(self, pipe: int, flow: float, pressure: float) -> None:

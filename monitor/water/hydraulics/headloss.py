@@ -5,9 +5,9 @@ The formulas are those of EPANET's `hydcoeffs.c`.
 """
 
 import numpy as np
-from epanet import toolkit
 
 from monitor.core.arrays import Floats
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine
 from monitor.water.hydraulics.network import LinkKind, Network
 

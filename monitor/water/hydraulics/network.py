@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from epanet import toolkit
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.errors import InputError
 from monitor.core.files.text import encoding_of
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine, find_faults
 
 _FLOW_UNITS = ("cfs", "gpm", "mgd", "imgd", "afd", "L/s", "L/min", "MLD", "m3/h", "m3/d", "m3/s")

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 import numpy as np
-from epanet import toolkit
 
 from monitor.core.arrays import Floats, Mask
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.extended_period import ExtendedPeriod

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from epanet import toolkit
 
 from monitor.core.arrays import Floats, Ints, Mask
+from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.headloss import HeadLoss
 from monitor.water.hydraulics.network import LinkKind, Network, NodeKind, read_pattern
@@ -137,9 +137,8 @@ class Hydraulics:
     def solve(self, boundary: Boundary) -> Solution:
         """Raise `SolverError` if the equations have no solution."""
         engine, project, network = self._engine, self._project, self.network
-        set_node, base_demand = toolkit.setnodevalue, toolkit.BASEDEMAND
-        for node, demand in enumerate(boundary.demands[: network.junctions].tolist(), 1):
-            set_node(project, node, base_demand, demand)
+        set_node, demands = toolkit.setnodevalue, boundary.demands[: network.junctions].tolist()
+        toolkit.set_each(set_node, project, range(1, len(demands) + 1), toolkit.BASEDEMAND, demands)
         for store, riser, head, brim in zip(
             self.stores, self._risers, boundary.heads.tolist(), boundary.brims.tolist(), strict=True
         ):
@@ -223,10 +222,8 @@ def _remove_schedules(engine: Engine, network: Network) -> None:
         toolkit.deleterule(project, rule)
     for pump in np.flatnonzero(network.link_kinds == LinkKind.PUMP).tolist():
         toolkit.setlinkvalue(project, pump + 1, toolkit.LINKPATTERN, 0)
-    one = toolkit.doubleArray(1)
-    one[0] = 1.0
     for pattern in range(1, toolkit.getcount(project, toolkit.PATCOUNT) + 1):
-        toolkit.setpattern(project, pattern, one, 1)
+        toolkit.setpattern(project, pattern, np.ones(1), 1)
     toolkit.setoption(project, toolkit.DEMANDMULT, 1.0)
     for node in range(1, network.junctions + 1):
         categories = toolkit.getnumdemands(project, node)
