@@ -103,6 +103,8 @@ def replay(
             typer.echo("\n".join(map(printable, f"note: {remark}".split("\n"))), err=True)
         if districts:
             rows = [asdict(figures) for figures in run.status().districts]
+            if not rows:
+                typer.echo("note: there are no districts' figures; the model has none, or no whole day yet", err=True)
             write_rows(districts, rows, [field.name for field in fields(DistrictFigures)])
     if rejected:
         counts = ", ".join(f"{count} {reason}" for reason, count in rejected.most_common())

@@ -19,8 +19,6 @@ T = TypeVar("T")
 
 _ARRAY_EXTENSION = 1
 _SEAL, _VERSION = struct.Struct("<4sI"), struct.Struct("<I")
-# The earliest water models have this field, which no release has used.
-_NEVER_RELEASED = ("tripwire",)
 
 
 def pack(value: object) -> bytes:
@@ -67,7 +65,7 @@ def _check_fields(stored: object, value: Any) -> None:
         pairs = zip(stored.values(), value.values(), strict=False)
     elif isinstance(stored, dict):
         known = getattr(value, "__struct_fields__", None) or value.__dataclass_fields__
-        if unknown := stored.keys() - {*known, *_NEVER_RELEASED, *getattr(value, "RETIRED_FIELDS", ())}:
+        if unknown := stored.keys() - {*known, *getattr(value, "RETIRED_FIELDS", ())}:
             names = ", ".join(sorted(map(str, unknown)))
             raise InputError(f"stored {type(value).__name__} has fields that this release doesn't know: {names}")
         pairs = ((part, getattr(value, name)) for name, part in stored.items() if name in known)
