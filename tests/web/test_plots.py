@@ -80,10 +80,11 @@ def test_a_sensor_fault_shows_its_sensor_and_a_district_its_own_meters():
 
 def test_an_angles_step_shows_through_drift_wrapping_and_lost_frames():
     sensors = tuple(Sensor(f"pmu{n}", SensorKind.ANGLE, "a", "deg", np.pi / 180) for n in range(5))
+    sensors = (*sensors[:4], replace(sensors[4], kind=SensorKind.CURRENT_ANGLE))
     network = NetworkView.of(Model(Site("power", "grid", "UTC", "", sensors), GRID))
     times = NOON + SECOND * np.arange(-300, 90) // 30
     angles = (
-        np.linspace(0, 900, len(times))[:, None] + [0, 170, -20, 40, 95] + np.outer(times >= NOON, [0, -2, 0, 0, 0])
+        np.linspace(0, 900, len(times))[:, None] + [0, 170, -20, 40, 95] + np.outer(times >= NOON, [0, -2, 0, 0, 99])
     )
     angles[295:305, 1] = np.nan
     event = raised("outage", {"a-b": 1}, NOON)

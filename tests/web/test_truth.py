@@ -7,6 +7,7 @@ import pytest
 
 from monitor import InputError
 from monitor.core.clock import DAY, HOUR, SECOND, from_rfc3339
+from monitor.core.events import SearchArea
 from monitor.web.report.matching import score
 from monitor.web.report.truth import KnownFault, Truth, read_truth
 from simulators.scenario import FaultKind
@@ -57,6 +58,13 @@ def test_a_leak_is_found_within_300_metres_of_pipe_and_only_once():
 )
 def test_a_log_may_be_late_and_reach_beyond_the_period(fault, exact, expected):
     assert results([raised("leak", {"x": 1})], [fault], exact=exact) == expected
+
+
+def test_a_leak_that_is_only_in_a_search_area_is_neither_a_miss_nor_a_false_alarm():
+    vague = raised("leak", {"x": 0.2}, located=False, area=SearchArea(("x", "w"), 800, 0.9))
+    assert results([vague], [known("w"), known("y")]) == ["in the search area", "miss"]
+    located = updated(vague, DAY, finding=replace(vague.finding, located=True))
+    assert results([vague, located], [known("w"), known("x")]) == ["detection", "miss"]
 
 
 def test_an_event_274_days_later_is_not_credited():

@@ -35,6 +35,7 @@ _WATER, _GRID = Tolerance(14 * DAY, 90 * DAY), Tolerance(5 * MINUTE, HOUR)
 
 class Result(StrEnum):
     DETECTION = "detection"
+    IN_AREA = "in the search area"
     MISS = "miss"
     FALSE_ALARM = "false alarm"
     OUTSIDE = "outside the period"
@@ -48,6 +49,11 @@ class Match:
     anomaly: AnomalyView | None = None
     """As it stood when it named the fault, or else when it was last heard of."""
     metres: float = 0.0
+
+    @property
+    def rank(self) -> tuple[int, Micros, float]:
+        """Sorts the best first."""
+        return list(Result).index(self.result), abs(self.delay or 0), self.metres
 
     @property
     def delay(self) -> Micros | None:
@@ -76,13 +82,13 @@ class Score:
 
 
 def score(events: Sequence[Event], truth: Truth, network: NetworkView, period: tuple[Micros, Micros]) -> Score:
-    """Pair faults and anomalies one to one, those closest in time first."""
+    """Pair faults and anomalies one to one: detections first, and of those the closest in time."""
     tolerance = _GRID if network.is_grid else _WATER
     tolerance = tolerance._replace(early=0) if truth.exact else tolerance
     paired: dict[int, Match] = {}
     credited: set[str] = set()
     pairs = _possible_pairs(events, truth.faults, network, tolerance)
-    for number, subject, match in sorted(pairs, key=lambda pair: (abs(pair[2].delay or 0), pair[2].metres)):
+    for number, subject, match in sorted(pairs, key=lambda pair: pair[2].rank):
         if number not in paired and subject not in credited:
             paired[number] = match
             credited.add(subject)
@@ -93,25 +99,31 @@ def score(events: Sequence[Event], truth: Truth, network: NetworkView, period: t
     kinds = set(Kind) if truth.exact else {fault.kind for fault in truth.faults}
     others = {event.subject: event for event in events if event.subject not in credited}.values()
     false = [Match(Result.FALSE_ALARM, None, AnomalyView(e, None, network)) for e in others if e.finding.kind in kinds]
-    ordered = sorted(matches + false, key=lambda match: list(Result).index(match.result))
+    ordered = sorted(matches + false, key=lambda match: match.rank[0])
     return Score(ordered, tolerance, len(others) - len(false))
 
 
 def _possible_pairs(
     events: Sequence[Event], faults: Sequence[KnownFault], network: NetworkView, tolerance: Tolerance
 ) -> Iterator[tuple[int, str, Match]]:
-    """Yield each fault's number with each anomaly that could be about it, and the first event that says so."""
+    """Yield each fault's number with each anomaly that could be about it, at the first event that says so."""
     ruler, by_kind = _Ruler(network), defaultdict[Kind, list[AnomalyView]](list)
     for event in sorted(events, key=lambda event: event.time):
-        # The place of a disturbance is a courtesy, and nobody is sent there.
-        if event.stage != Stage.CLEARED and (event.finding.located or event.finding.kind == Kind.DISTURBANCE):
+        if event.stage != Stage.CLEARED:
             by_kind[event.finding.kind].append(AnomalyView(event, None, network))
     for number, fault in enumerate(faults):
-        seen: set[str] = set()
+        earliest: dict[tuple[str, Result], Match] = {}
         for anomaly in _in_time(by_kind[fault.kind], fault, tolerance):
-            if anomaly.subject not in seen and (metres := ruler.between(anomaly, fault)) <= SEARCH_RADIUS_M:
-                seen.add(anomaly.subject)
-                yield number, anomaly.subject, Match(Result.DETECTION, fault, anomaly, metres)
+            metres, finding = ruler.between(anomaly, fault), anomaly.finding
+            # The place of a disturbance is a courtesy, and nobody is sent there.
+            if fault.kind == Kind.DISTURBANCE or (finding.located and metres <= SEARCH_RADIUS_M):
+                match = Match(Result.DETECTION, fault, anomaly, metres)
+            elif finding.search_area and fault.element.role == "link" and fault.element.id in finding.search_area.pipes:
+                match = Match(Result.IN_AREA, fault, anomaly)
+            else:
+                continue
+            earliest.setdefault((anomaly.subject, match.result), match)
+        yield from ((number, subject, match) for (subject, _), match in earliest.items())
 
 
 def _in_time(anomalies: list[AnomalyView], fault: KnownFault, tolerance: Tolerance) -> list[AnomalyView]:

@@ -96,6 +96,8 @@ def compare(readings: Readings, anomaly: AnomalyView, window: Window) -> list[Co
 def _witnesses(anomaly: AnomalyView, strengths: Floats) -> list[int]:
     """Order the sensors that bear on an anomaly: the nearest one, then those that moved most against their noise."""
     sensors, ranked = anomaly.network.site.sensors, np.argsort(-strengths, kind="stable").tolist()
+    if anomaly.kind != Kind.SENSOR_FAULT:  # the angle of a current that has stopped swings widely, and means nothing
+        ranked = [column for column in ranked if sensors[column].kind != SensorKind.CURRENT_ANGLE]
     if not anomaly.suspects:
         return list(ranked)
     place = anomaly.suspects[0].element
