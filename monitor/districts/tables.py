@@ -37,7 +37,7 @@ def read_districts(sensors: TableSource, uses: "TableSource | None") -> tuple[tu
     listed = tuple(replace(sensor, element=elements[sensor.element]) for sensor in read_sensors(sensors, catalogue))
     names = list(spellings.values())
     if faults := _element_faults(listed) or _supply_faults(listed, names):
-        raise InputError(f"the districts in {table} don't add up", faults)
+        raise InputError(f"with no network file, the elements in {table} are districts, and they don't add up", faults)
     stated = {} if uses is None else _read_uses(uses, names)
     return tuple(stated.get(name, District(name)) for name in names), listed
 
