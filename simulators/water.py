@@ -121,7 +121,8 @@ class WaterPlant(Plant):
                         solve(time, clock, elapsed)
                     except SolverError as error:
                         raise InputError(f"EPANET can't solve the network at {to_rfc3339(time)} ({error})") from error
-                    if not any(_active(fault, time) for _, fault in shut) and (trouble := run.trouble()):
+                    # A fault may rightly leave consumers dry.
+                    if not any(_active(fault, time) for fault in faults) and (trouble := run.trouble()):
                         raise InputError(f"the model of {self.site.name} fails at {to_rfc3339(time)}: {trouble}")
                     values[frame], flows[:, frame] = gauges.read(run), [run.leak_flow(pipe) for pipe in leaks]
                     previous = time

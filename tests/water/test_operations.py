@@ -149,3 +149,16 @@ def test_live_meters_raise_a_burst_and_daily_uploads_place_it():
     assert life[0].time < LIVE + 2 * DAY - HOUR
     assert not life[0].finding.located
     assert (first(life[-1]), life[-1].finding.located) == ("e32", True)
+
+
+@pytest.mark.parametrize("live", [("flow", "level"), ()])
+def test_uploads_at_staggered_hours_give_one_leak_for_one_burst(live):
+    readings, detector, events = frames(BURST), model().detector(), []
+    for hour in range(len(readings)):
+        due = SENSORS.kind.isin(live).to_numpy() | ((7 * np.arange(len(SENSORS)) - hour) % 24 == 0)
+        day = readings[max(hour - 23, 0) : hour + 1]
+        sent = Readings(day.times, np.where(due, day.values, np.nan))
+        if due.any():
+            events += detector.update(sent) + detector.backfill(sent)
+    (life,) = town.lives(event for event in events if event.finding.kind == "leak")
+    assert (first(life[-1]), life[-1].stage) == ("e32", "updated")

@@ -58,7 +58,9 @@ class Pooling:
         self._effects, self._calibration = effects, calibration
         self._designs: WeakKeyDictionary[Linearisation, tuple[Floats, Floats, Floats]] = WeakKeyDictionary()
 
-    def pool(self, residuals: Residuals, linearisations: list[Linearisation], assumed: Floats) -> Block:
+    def pool(
+        self, residuals: Residuals, linearisations: list[Linearisation], assumed: Floats, noise_factor: float
+    ) -> Block:
         """`assumed` are the effects that the twin held. They are added back, so that any of them can be undone."""
         effects, channels = self._effects, residuals.white.shape[1]
         groups = [
@@ -82,7 +84,7 @@ class Pooling:
         scale = -1 - linear.white_modes.shape[1]
         demand = design[:, scale:]
         covariance = shares - FOLLOWED / weights.sum() * demand @ demand.T
-        whitening = whitener(covariance + 1e-4 * weights.sum() * np.eye(channels))
+        whitening = whitener(covariance + 1e-4 * weights.sum() * np.eye(channels)) / noise_factor
         values, design[:, scale] = np.tensordot(weights, seen, 1)
         values += design[:, : effects.size] @ assumed
         if (losses := whitening @ design[:, effects.field] @ assumed[effects.field]).any():

@@ -71,6 +71,8 @@ FAINTEST = 0.2
 # A believed fault's effects waver by its doubt, and by this share of its size, about this often in a day.
 WAVERING = 0.1
 WAVERING_RATE = 0.1
+# A repair may show that a leak was elsewhere than believed, by this share of its signature.
+MISPLACED = 0.3
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ class Causes:
         log_rates = {cause: np.log(rates[ramp] / ONSET_RATES[1 * ramp]) for cause, rates in RATES.items()}
         log_rates[Cause.DEMAND] -= days / SWING_DAYS if not ramp else np.log1p(days / SWING_DAYS)
         if believed:
-            changes = np.array([_change(evidence, other, ramp) for other in believed])
+            changes = np.array([_change(evidence, other, ramp, self.signatures.anywhere) for other in believed])
             explanations[Cause.CHANGE], log_rates[Cause.CHANGE] = Explanation.summed(*changes.T[:, None]), 0.0
         return {
             cause: replace(found, log_odds=found.log_odds + log_rates[cause]) for cause, found in explanations.items()
@@ -213,17 +215,17 @@ def _together(valves: list[int]) -> list[list[int]]:
     return pairs + [valves] * (len(valves) > 2)
 
 
-def _change(evidence: Evidence, other: Believed, ramp: bool) -> tuple[float, float]:
+def _change(evidence: Evidence, other: Believed, ramp: bool, anywhere: Floats) -> tuple[float, float]:
     """Weigh a believed fault's wavering, growing, shrinking or ending. Return the log odds, and the share of change."""
-    effects, blur = other.effects[:, :1], Blur(evidence, *evidence.axes(other.effects[:, 1:]))
-    correlation, energy, alone = blur.along(effects, *evidence.along(effects))
-    changes = [(WAVERING_RATE / (1 + 9 * ramp), 0.0, WAVERING)]
-    if other.running:
-        changes += (
-            [(BEND_RATES[1 * other.growing], 0.0, 0.7)]
-            if ramp
-            else [(SHRINK_RATE, -0.45, 0.22), (REPAIR_RATE, -1.0, 0.15)]
-        )
+    effects, spread = other.effects[:, :1], other.effects[:, 1:]
+    sharp, changes = evidence.along(effects), [(WAVERING_RATE / (1 + 9 * ramp), 0.0, WAVERING)]
+    if other.running and ramp:
+        changes.append((BEND_RATES[1 * other.growing], 0.0, 0.7))
+    elif other.running:
+        changes += [(SHRINK_RATE, -0.45, 0.22), (REPAIR_RATE, -1.0, 0.15)]
+        if spread.size and sharp[0][0] < -sharp[1][0] / 2:
+            spread = np.hstack([spread, MISPLACED * np.linalg.norm(effects) / np.linalg.norm(anywhere) * anywhere])
+    correlation, energy, alone = Blur(evidence, *evidence.axes(spread)).along(effects, *sharp)
     rates, shares, spreads = np.array(changes).T
     found = match(correlation, energy, shares, spreads)
     log_odds = found.log_odds + alone + np.log(rates / ONSET_RATES[1 * ramp]) + log_doubts(np.hypot(shares, 0.5))

@@ -42,6 +42,7 @@ class Fault:
     """The probability that it has not ended."""
     due: Micros = 0
     """For its next review."""
+    split_due: Micros = 0
     weights: Floats = field(default_factory=lambda: np.zeros(0))
     """Of its columns in the regression, as last fitted."""
     log_prior: Floats | None = None

@@ -20,6 +20,9 @@ STALE_STRAIN = 6.0
 POINTS_CHECKED = 3
 # No loss lowers a pressure by this many times its usual value.
 MOST_RELIEF = 3.0
+# While most sensors are yet to report, and most of those that give the twin its boundary, the twin runs on guesses.
+# The rest then count as this many times as noisy.
+GUESSED_NOISE = 8.0
 
 
 @dataclass
@@ -34,6 +37,9 @@ class Feedback:
     def __init__(self, effects: Effects, calibration: Calibration, solved: Solved) -> None:
         self._effects, self._calibration, self.solved = effects, calibration, solved
         self.slot = calibration.slot
+        instruments = effects.instruments
+        boundary = np.r_[instruments.level_sensors, instruments.switch_sensors, instruments.meter_sensors]
+        self._boundary = boundary[boundary >= 0]
         self._pooling = Pooling(effects, calibration)
         self._solve()
 
@@ -48,7 +54,10 @@ class Feedback:
         residuals, recent = self._twin.compare(slots, amendment, recent)
         if not len(residuals):
             return None, recent
-        return self._pooling.pool(residuals, self._cache.linearisations, assumption.effects), recent
+        absent = np.isnan(slots.values)
+        guessed = absent.mean() > 0.5 and absent[:, self._boundary].sum() > len(slots) * len(self._boundary) / 2
+        linearisations, noise = self._cache.linearisations, GUESSED_NOISE if guessed else 1.0
+        return self._pooling.pool(residuals, linearisations, assumption.effects, noise), recent
 
     def strain(self, departure: Departure, other: Departure) -> float:
         """Return the χ² in one slot of what is not linear in the difference."""

@@ -19,7 +19,11 @@ from monitor.water.twin.slots import Slots
 
 KEPT_SPAN = 14 * DAY
 # Blocks are compared again when the faults that the twin lacked bent one by this χ².
-BENT = 4.0
+BENT = 20.0
+# Readings that make no sense would have that go on without end. Each new block allows so many comparisons, which are
+# saved up to the second number.
+COMPARISONS_A_BLOCK = 3
+MOST_COMPARISONS = 60
 SAMPLED_AGES = (80, 60, 44, 32, 23, 16, 11, 8, 6, 4, 3, 2, 1)
 # A fault that has ended is taken out of the blocks for good after this long at most.
 SETTLED = 10 * DAY
@@ -45,6 +49,7 @@ class KeptReadings:
     known: Assumption
     """What is beyond question from now on: operators' changes, and faults that have left the search."""
     blocks: list[KeptBlock] = field(default_factory=list)
+    allowance: int = MOST_COMPARISONS
 
     def latest(self, count: int) -> list[Floats]:
         """Return the values of so many slots, in pieces."""
@@ -75,6 +80,7 @@ class ResidualSource:
     def add(self, slots: Slots, variances: Floats) -> None:
         readings = self._readings
         readings.blocks = [kept for kept in readings.blocks if kept.slots.times[-1] > slots.times[-1] - KEPT_SPAN]
+        readings.allowance = min(readings.allowance + COMPARISONS_A_BLOCK, MOST_COMPARISONS)
         readings.blocks.append(KeptBlock(slots, readings.recent, readings.known, self._effects.none))
         self.compare(int(slots.times[0]), variances)
 
@@ -110,6 +116,8 @@ class ResidualSource:
 
     def relinearise(self, variances: Floats) -> bool:
         """Compare again the blocks for which the twin held faults too far from those now believed."""
+        if self._readings.allowance <= 0:
+            return False
         # Faults change little from one block to the next, so the older blocks are sampled.
         blocks, nodes = self._readings.blocks, self._effects.basis.nodes
         kept = [blocks[-age] for age in SAMPLED_AGES if age <= len(blocks)]
@@ -129,6 +137,7 @@ class ResidualSource:
                 variances,
             )
             self._search.doubt(since)
+            self._readings.allowance -= self.count(since)
         return bool(bent.any())
 
     def count(self, since: Micros) -> int:

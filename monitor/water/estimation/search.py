@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from monitor.core.clock import DAY, Micros
+from monitor.core.clock import DAY, HOUR, Micros
 from monitor.core.signatures import log_total, match
 from monitor.water.estimation.causes import WAVERING, Believed, Cause, Causes
 from monitor.water.estimation.course import Course, CourseSearch, shapes, trial_times
@@ -16,13 +16,13 @@ from monitor.water.estimation.evidence import Evidence, Explanation, log_doubts
 from monitor.water.estimation.faults import Conditional, Fault, Regression, Testimony, Trace
 from monitor.water.estimation.scan import Energies, Scan
 
-# A fault stays in the set while its log odds are above this.
+# A leak or a swing of demand stays in the set while its log odds are above the first, and anything else the second.
 KEPT_LOG_ODDS = 0.5
 NOTABLE_LOG_ODDS = 5.0
 # It is reviewed whenever the time since its last change has grown by this share, and at least this often.
 REVIEW_GROWTH = 0.5
 LONGEST_PAUSE = 10 * DAY
-GROWING_PAUSE = 3 * DAY
+GROWING_PAUSE = 4 * DAY
 DOUBTFUL_PAUSE = DAY
 NEVER = 10_000 * DAY
 # Between the daily scans of the whole window, only this many blocks are scanned.
@@ -34,6 +34,11 @@ MOST_FAULTS = 60
 MOST_TERMS = 5
 # For this long after a fault has ended, what is left may still be an error in its signature.
 ECHO = 3 * DAY
+# Steps, and ramps, that begin this close may be one leak, if one of them has less than these log odds given the other.
+SAME_ONSET = (8 * HOUR, 10 * DAY)
+FAINT_LOG_ODDS = 40.0
+# They stay two if that one still has these log odds once the other has taken all that it can.
+APART_LOG_ODDS = 10.0
 # Growth that begins sooner than this in the window is what an older fault was doing before it.
 SPURT_AFTER = 5 * DAY
 # The size of a fault that began before the window is known to this share.
@@ -73,6 +78,8 @@ class Search:
                 weighed = True
                 if self.review(fault) and fault in faults:
                     self._split(fault)
+                    if fault in faults:
+                        self._merge(fault)
         for _ in range(MOST_PROPOSALS if len(faults) < MOST_FAULTS else 0):
             residuals = self.regression.residuals(faults, len(self.kalman) if deep else RECENT_BLOCKS)
             standing, trace = self.scan.propose(self.kalman, residuals, self.belief.energies)
@@ -138,13 +145,34 @@ class Search:
                 other.due *= other.owner != fault.number
         return changed or hint is None
 
+    def _merge(self, fault: Fault) -> None:
+        """Try a leak without a faint fault of the same onset, since two halves of one can hold each other in place."""
+        faults, course = self.belief.faults, fault.trace.course
+        if fault.cause != Cause.LEAK or course.base or course.end is not None:
+            return
+        for other in faults:
+            close = abs(other.onset - fault.onset) <= SAME_ONSET[fault.gradual] and other.gradual == fault.gradual
+            faint = other.explanations[other.cause].log_odds < FAINT_LOG_ODDS and other.trace.course.end is None
+            if other is not fault and close and faint and not other.trace.course.base and other.switched is None:
+                faults.remove(other)
+                self.review(fault)
+                self.review(other)
+                if other in faults and other.explanations[other.cause].log_odds < APART_LOG_ODDS:
+                    faults.remove(other)
+                    self.regression.refit(faults)
+                elif other in faults and fault in faults:
+                    self.review(fault)
+                return
+
     def _split(self, fault: Fault) -> None:
         """Try a leak's latest spurt of growth as a fault of its own, and keep that if it is somewhere else."""
         trace, course, faults = fault.trace, fault.trace.course, self.belief.faults
         begun = max(fault.onset, self.kalman.spans[0][0] + SPURT_AFTER * bool(course.base))
         spurts = np.flatnonzero(course.ramps & (course.amplitudes > 0) & (course.times > begun))
-        if fault.cause != Cause.LEAK or course.end is not None or not len(spurts):
+        if fault.cause != Cause.LEAK or course.end is not None or not len(spurts) or self.now < fault.split_due:
             return
+        # It is tried again when the spurt has half as much evidence more.
+        fault.split_due = self.now + int(REVIEW_GROWTH * (self.now - course.times[spurts[-1]]))
         before, whole, (earlier, later) = faults.copy(), vars(fault).copy(), course.split(int(spurts[-1]))
         anywhere = fault.explanations[Cause.LEAK].size * self.causes.signatures.anywhere
         faults.append(spurt := self.belief.propose(Trace(later, trace.signature, anywhere)))
@@ -166,7 +194,7 @@ class Search:
             if (simpler := self._weigh(plain, given, hint, others, 1)) > log_odds:
                 vars(fault).update(vars(plain))
                 log_odds = simpler
-        return log_odds >= KEPT_LOG_ODDS
+        return log_odds >= (KEPT_LOG_ODDS if fault.cause in (Cause.LEAK, Cause.DEMAND) else NOTABLE_LOG_ODDS)
 
     def _weigh(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault], terms: int) -> float:
         """Give the fault its likeliest course and cause, and return its log odds."""
@@ -200,7 +228,7 @@ class Search:
         """Fit a fault that began before the window. Only its changes since can tell more of it."""
         self._fit_course(fault, given, hint, MOST_TERMS)
         course, old = fault.trace.course, fault.explanations[fault.cause]
-        if fault.cause == Cause.LEAK and fault.log_prior is not None and course.end is None and len(course.times):
+        if fault.cause == Cause.LEAK and fault.log_prior is not None and (course.growing or course.end is not None):
             evidence = self.evidence(given, course)
             sharp = evidence.along(pipes := self.causes.signatures.pipes)
             correlation, energy, alone = self.causes.blur(evidence, sharp, fault.log_prior, old.size).along(

@@ -9,19 +9,20 @@ import numpy as np
 from scipy.special import softmax
 
 from monitor.core.arrays import Floats
-from monitor.core.clock import HOUR, Micros
+from monitor.core.clock import DAY, HOUR, Micros
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import Course
 from monitor.water.estimation.faults import Fault, Trace
-from monitor.water.estimation.residuals import KEPT_SPAN, ResidualSource
+from monitor.water.estimation.residuals import ResidualSource
 from monitor.water.estimation.search import Search
 
 SWITCHINGS = Cause.CLOSURE, Cause.OPENING
-# So many links are tried, for a change that has lasted this long and has these log odds. The search may have
+# So many links are tried, for a change of an age between these, and with these log odds. The search may have
 # preferred another cause by this much, since it knows a switching only roughly.
 TRIED_LINKS = 3
 TRIED_AFTER = 7 * HOUR
-LEAST_LOG_ODDS = 15.0
+TRIED_UNTIL = 3 * DAY
+LEAST_LOG_ODDS = 40.0
 ROUGH_SHARE = 0.02
 # A fault that the search fits freely has about this much less χ² than one with no size to fit.
 FREEDOM = 20.0
@@ -49,7 +50,7 @@ class Switchings:
 
     def _is_ripe(self, fault: Fault) -> bool:
         plain = fault.explanations[fault.cause].log_odds > LEAST_LOG_ODDS
-        return plain and not fault.trace.course.base and TRIED_AFTER <= self._search.now - fault.onset < KEPT_SPAN
+        return plain and not fault.trace.course.base and TRIED_AFTER <= self._search.now - fault.onset < TRIED_UNTIL
 
     def _try_links(self, fault: Fault, variances: Floats) -> bool:
         named = {cause: found.log_odds for cause, found in fault.explanations.items()} | {Cause.UNKNOWN: 0.0}

@@ -16,7 +16,7 @@ from monitor.water.estimation.faults import Fault
 from monitor.water.estimation.switchings import SWITCHINGS
 from monitor.water.reporting.credence import credence, overlapping
 from monitor.water.reporting.findings import KINDS, Findings, Ranking, Told
-from monitor.water.reporting.misfit import MISFIT, Misfit
+from monitor.water.reporting.misfit import Misfit, confusion
 from monitor.water.reporting.recurrence import Recurrences
 from monitor.water.reporting.works import excused_by
 
@@ -28,31 +28,42 @@ class Rule:
     age: Micros
     """...once it has lasted this long."""
     ended_by: str
+    least_log_odds: float = 0.0
+    """Beyond the clutter. A real offset soon has hundreds, and an error of the twin that looks like one seldom does."""
 
 
 RULES = {
     Cause.LEAK: Rule(0.9, 0, "repair"),
     Cause.CLOSURE: Rule(0.99, DAY, "reopening"),
-    Cause.OFFSET: Rule(0.98, DAY, "recovery"),
-    Cause.GAIN: Rule(0.98, DAY, "recovery"),
+    Cause.OFFSET: Rule(0.98, DAY, "recovery", 80),
+    Cause.GAIN: Rule(0.98, DAY, "recovery", 80),
     Cause.SETTING: Rule(0.9, 8 * HOUR, "ended"),
     Cause.OPENING: Rule(0.95, 8 * HOUR, "ended"),
-    Cause.INFLOW: Rule(0.98, DAY, "ended"),
+    Cause.INFLOW: Rule(0.98, DAY, "ended", 40),
 }
 # From this probability a draw of water is raised at once. Below it, it must first outlast most hydrants' draws.
-PLAIN = 0.98
+PLAIN = 0.99
 # A change with these log odds is surely something, and is raised from this probability that it is a leak.
 LOUD_LOG_ODDS = 30.0
 LOUD_RAISED_AT = 0.75
-# Any anomaly is cleared below this probability.
+# What is put down to these causes, and is not borne out, shows how far off the twin is at present. A fault must have
+# their log odds, and a step so many more for each day that it was overlooked, up to a limit.
+ERRORS = Cause.CHANGE, Cause.UNKNOWN, Cause.CLOSURE
+OVERLOOKED_A_DAY = 1.0
+MOST_CLUTTER = 60.0
+# Any anomaly is cleared below this probability, once it has been there as long as it was above, or for a dip.
 CLEARED_AT = 0.2
 # A fault that has shrunk to this share of its peak has faded.
 FADED = 0.2
 # A draw that stops within this time was not repaired.
 LONGEST_DRAW = 12 * HOUR
-# A dip of demand can hide a fault for this share of its life, and for this long at most.
+# A dip of demand can hide a fault for this share of its life, and for this long at most. Until then it is
+# cleared only if the odds that it runs are below the last.
 DIP_SHARE = 0.02
 LONGEST_DIP = 12 * HOUR
+SURELY_ENDED = 1e-9
+# Loggers upload about this often. So long, an end that only the few live sensors show waits for the others.
+UPLOAD_INTERVAL = DAY
 # An update is sent when a size changes by this factor, or a chance by this much.
 NEWSWORTHY_FACTOR = 1.25
 NEWSWORTHY_CHANCE = 0.15
@@ -79,8 +90,9 @@ class Announcer:
         self.restate(book, time)
         announced.misfit.follow(estimate, self.untold(), book, time)
         announced.recurrences.follow(self._faults, self.findings, book, time)
-        for fault in self.untold() if estimate.misfit <= MISFIT else []:
-            if self._worth_raising(fault, time) and not self._foreseen(fault, works, time):
+        doubt = confusion(estimate, time)
+        for fault in [fault for fault in self.untold() if fault.explanations[fault.cause].log_odds > doubt]:
+            if self._worth_raising(fault, time) and not self._foreseen(fault, book, works, time):
                 told = Told("", fault.number, fault.cause, time, np.zeros(0))
                 finding = self.findings.of(fault, told, time)
                 told.subject = book.open(time, finding)
@@ -117,9 +129,12 @@ class Announcer:
 
     def heir(self, told: Told, time: Micros) -> Fault | None:
         """Find the same anomaly under another fault, as when one was dropped and proposed again."""
+        dropped = self._numbered(told.number) is None
         for fault in self.untold():
             alive = fault.cause == told.cause and fault.onset <= told.raised and not self._over(fault, told.cause, time)
-            if alive and overlapping(self.findings.shares(fault, told.cause), told.shares):
+            # More readings can move a burst anywhere, but not to another day.
+            same_burst = dropped and told.cause == Cause.LEAK and told.raised - fault.onset <= LONGEST_DRAW
+            if alive and (same_burst or overlapping(self.findings.shares(fault, told.cause), told.shares)):
                 return fault
         return None
 
@@ -130,7 +145,11 @@ class Announcer:
         fault = self._numbered(told.number)
         if (reason := self._over(fault, told.cause, time)) and (heir := self.heir(told, time)):
             fault, told.number, reason = heir, heir.number, None
-        if fault is not None and reason not in ("revision", "fading"):
+        told.upheld = told.upheld if reason == "revision" else time
+        if reason == "revision" and time - told.upheld < min(told.upheld - told.raised, LONGEST_DIP):
+            fault, reason = fault if fault and told.cause in fault.explanations else None, None
+        dipping = fault is not None and not reason and fault.running < CLEARED_AT
+        if fault is not None and not dipping and reason not in ("revision", "fading"):
             finding = self.findings.of(fault, told, time, over=reason is not None)
             if not reason and _is_news(
                 finding, book.anomalies[told.subject].finding, self.announced.said[told.subject]
@@ -150,7 +169,10 @@ class Announcer:
         course = fault.trace.course
         if course.end is None:
             return "fading" if course.at(time) < FADED * course.peak(time) else None
-        if fault.running >= CLEARED_AT or time - course.end < min(DIP_SHARE * (course.end - fault.onset), LONGEST_DIP):
+        may_be_dip = time - course.end < min(DIP_SHARE * (course.end - fault.onset), LONGEST_DIP)
+        unsettled = time - course.end < LONGEST_DIP and self._loudest_error(fault) > MOST_CLUTTER
+        awaited = time - course.end < UPLOAD_INTERVAL and self._most_are_missing()
+        if unsettled or awaited or fault.running >= (SURELY_ENDED if may_be_dip else CLEARED_AT):
             return None
         return "ended" if cause == Cause.LEAK and course.end - fault.onset <= LONGEST_DRAW else RULES[cause].ended_by
 
@@ -164,7 +186,9 @@ class Announcer:
         ready = chance >= needed and time - fault.onset >= rule.age and not fault.excused
         if not ready or course.end is not None or fault.running < 0.5 or self._over(fault, cause, time):
             return False
-        if not self.findings.is_material(fault, course.at(time)):
+        if fault.explanations[cause].log_odds < self._clutter(fault, time) or not self.findings.is_material(
+            fault, course.at(time)
+        ):
             return False
         if KINDS[cause] == Kind.SENSOR_FAULT:
             return bool(chance * self.findings.shares(fault, cause).max() >= needed)
@@ -172,14 +196,31 @@ class Announcer:
             return chance >= PLAIN or chance * lasting((time - fault.onset) / DAY, fault.gradual) >= needed
         return cause not in SWITCHINGS or fault.switched is not None
 
-    def _foreseen(self, fault: Fault, works: Sequence[PlannedWork], time: Micros) -> bool:
+    def _most_are_missing(self) -> bool:
+        return any(np.isnan(values).mean() > 0.5 for values in self.estimator.estimate.readings.latest(1))
+
+    def _loudest_error(self, fault: Fault) -> float:
+        errors = (each for each in self._faults if each.cause in ERRORS and each.switched is None and each is not fault)
+        return max((each.explanations[each.cause].log_odds for each in errors), default=0.0)
+
+    def _clutter(self, fault: Fault, time: Micros) -> float:
+        """Return the log odds that the twin's own errors could give this fault."""
+        overlooked = 0.0 if fault.gradual or fault.trace.course.base else OVERLOOKED_A_DAY * (time - fault.onset) / DAY
+        return (
+            RULES[fault.cause].least_log_odds
+            + min(self._loudest_error(fault), MOST_CLUTTER)
+            + min(overlooked, MOST_CLUTTER)
+        )
+
+    def _foreseen(self, fault: Fault, book: AnomalyBook, works: Sequence[PlannedWork], time: Micros) -> bool:
         """Whether it is planned, comes back every day, or is one more step of a sensor that is already blamed."""
-        shares, told = self.findings.shares(fault, fault.cause), self.announced.told
-        if KINDS[fault.cause] == Kind.SENSOR_FAULT and any(
-            t.cause == fault.cause and overlapping(shares, t.shares) for t in told
-        ):
+        shares, names = self.findings.shares(fault, fault.cause), self.findings.names(fault.cause)
+        blamed = (
+            each.finding for each in book.listed() if each.finding.kind == Kind.SENSOR_FAULT == KINDS[fault.cause]
+        )
+        if any(finding.candidates[0].element == names[shares.argmax()] for finding in blamed):
             return True
-        named = dict(zip(self.findings.names(fault.cause), shares.tolist(), strict=True)) if works else {}
+        named = dict(zip(names, shares.tolist(), strict=True)) if works else {}
         planned = any(excused_by(work, fault.onset, named, self._instruments, time) for work in works)
         return planned or self.announced.recurrences.expects(fault, self.findings, time)
 

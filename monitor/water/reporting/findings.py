@@ -53,6 +53,8 @@ class Told:
     """The pipe that was named when a crew last became worth sending."""
     earlier_volume: float = 0.0
     """In m³, beyond what its present fault has lost."""
+    upheld: Micros = 0
+    """When the estimate last spoke for it."""
     onset: Micros | None = None
     """Where an earlier model knew it better."""
 
@@ -140,7 +142,10 @@ class Findings:
         measures: dict[str, float],
         evidence: dict[str, object],
     ) -> Finding:
-        candidates = rank_candidates(self.names(cause), chances, int(chances.argmax()))
+        # A pump at a reservoir stands for its own speed, and for that head.
+        names, places = np.unique(self.names(cause), return_inverse=True)
+        summed = np.asarray(np.bincount(places, chances), float)
+        candidates = rank_candidates(names.tolist(), summed, int(summed.argmax()))
         located = sum(candidate.probability for candidate in candidates[:CHECKED_TOGETHER]) > LOCATED_AT
         return Finding(kind, onset, located, candidates, measures, evidence)
 

@@ -1,6 +1,7 @@
 """Readings that fit no explanation. They are a result of their own, and no ground for any other."""
 
 from dataclasses import dataclass
+from math import inf
 
 from monitor.core.anomalies import AnomalyBook
 from monitor.core.clock import DAY, HOUR, Micros
@@ -14,6 +15,9 @@ from monitor.water.reporting.credence import credence
 MISFIT = 5.0
 # A change of no known cause counts from these log odds on.
 PLAIN_LOG_ODDS = 50.0
+# Nor do the readings fit if it takes several rare faults that begin within this time to explain them.
+ODD = Cause.INFLOW, Cause.UNKNOWN, Cause.CLOSURE, Cause.OFFSET
+ODD_SPAN = 2 * DAY
 # The readings must not fit for this long before that is told, and fit for this long before it is over.
 TOLD_AFTER = 12 * HOUR
 OVER_AFTER = DAY
@@ -26,7 +30,7 @@ class Misfit:
     subject: str | None = None
 
     def follow(self, estimate: Estimate, untold: list[Fault], book: AnomalyBook, time: Micros) -> None:
-        if estimate.misfit > MISFIT or any(_baffling(fault, time) for fault in untold):
+        if confusion(estimate, time) or any(_baffling(fault, time) for fault in untold):
             self.since, self.latest = time if self.since is None else self.since, time
             finding = Finding(
                 Kind.DISTURBANCE,
@@ -42,6 +46,14 @@ class Misfit:
             if self.subject in book.anomalies:
                 book.clear(time, self.subject, "ended")
             self.since = self.subject = None
+
+
+def confusion(estimate: Estimate, time: Micros) -> float:
+    """Return the log odds below which a new fault may be a figment of readings that make no sense."""
+    odd = (fault for fault in estimate.belief.faults if fault.cause in ODD and fault.switched is None)
+    recent = [fault.explanations[fault.cause].log_odds for fault in odd if time - fault.onset < ODD_SPAN]
+    plain = [log_odds for log_odds in recent if log_odds > PLAIN_LOG_ODDS]
+    return inf if estimate.misfit > MISFIT else 2 * sum(plain) * (len(plain) > 1)
 
 
 def _baffling(fault: Fault, time: Micros) -> bool:
