@@ -1,18 +1,20 @@
-"""Leaks found, call-outs and sensors named, by the shared scorer.
+"""Leaks found, call-outs and sensors named, by the shared scorers.
 
-python -m benchmarks.water_accuracy [ltown] [faults] [ky4] [days] [fresh]
+python -m benchmarks.water_accuracy [field] [week] [days] [batadal] [demo] [ltown] [faults] [ky4]
 """
 
 import json
-import re
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
+
+import pandas as pd
 
 import monitor
 from benchmarks.common import SHARED
+from monitor.core.clock import HOUR, from_rfc3339, to_rfc3339
 from monitor.water.hydraulics.paths import Paths
+from simulators.demo_city import TOWN
+from simulators.simulation import Simulation
 
 WATER = SHARED / "data" / "water"
 NETWORKS = WATER / "networks"
@@ -26,34 +28,6 @@ SCORED = {
     ],
     "ky4": [(NETWORKS / "ky4.inp", "ky4")],
 }
-SEASON = "--minutes=60", "--days=150", "--leaks=6"
-# Held out, but for Richmond's first, which led to the guard against leaks that run away.
-FRESH = [
-    *(("L-TOWN", seed, f"--sensors={WATER / 'ltown-a' / 'sensors.csv'}") for seed in (41, 42, 43, 44)),
-    *(("ky4", seed, f"--sensors={WATER / 'ky4' / 'sensors.csv'}", *SEASON) for seed in (41, 42, 43, 44)),
-    *(("Balerma", seed, "--pressures=20", *SEASON) for seed in (41, 42, 43, 44)),
-    *(("Net3", seed, "--pressures=10", *SEASON) for seed in (41, 42, 43, 44)),
-    *(("richmond", seed, "--pressures=30", *SEASON) for seed in (41, 42)),
-]
-
-
-def in_working_order(name, folder):
-    """Richmond's file has two pumps and all controls commented out, so that its tanks run dry. Put them back."""
-    if name != "richmond":
-        return NETWORKS / f"{name}.inp"
-    text = (NETWORKS / "richmond.inp").read_text()
-    (folder / "richmond.inp").write_text(re.sub(r"(?m)^ ?;(?=LINK |.*\sHEAD H)", "", text))
-    return folder / "richmond.inp"
-
-
-def fresh_scenarios():
-    """Yield the network file and the folder of each, which last until the next."""
-    for name, seed, *options in FRESH:
-        with tempfile.TemporaryDirectory() as folder:
-            network, scenario = in_working_order(name, Path(folder)), Path(folder) / f"{name}-{seed}"
-            command = [sys.executable, "-m", "benchmarks.learning_scenario", network, scenario, f"--seed={seed}"]
-            subprocess.run([*command, *options], check=True)
-            yield network, scenario
 
 
 def score(network, scenario, *options):
@@ -78,18 +52,58 @@ def competition_days():
         print(day.name, f"{metres:.0f} m, located {leak.located}, {len(latest)} anomalies", leak.measures, flush=True)
 
 
+def shared_scorer(name, *arguments):
+    subprocess.run([sys.executable, SHARED / "tools" / f"{name}.py", *arguments], check=True)
+
+
+def falsified_readings():
+    """BATADAL's C-Town has no leak, and spells of falsified readings."""
+    folder = WATER / "batadal"
+    history, live = (pd.read_csv(folder / f"{name}.csv.gz") for name in ("normal-2014", "falsified-2016"))
+    sensors = pd.read_csv(folder / "sensors.csv")
+    for table in history, live:
+        table["time"] = pd.to_datetime(table.DATETIME, format="%d/%m/%y %H", utc=True)
+    columns = ["time", *sensors.sensor]
+    model = monitor.fit(NETWORKS / "CTOWN.inp", sensors=sensors, history=history[columns][: 28 * 24])
+    events = list(model.replay(live[columns]))
+    for event in (event for event in events if event.stage != "updated"):
+        finding = event.finding
+        cause = finding.evidence.get("cause", finding.evidence.get("fault", ""))
+        print(to_rfc3339(event.time), event.label, cause, [c.element for c in finding.candidates[:1]], finding.measures)
+
+
+def demo_starts(every=1):
+    """Play the demo's first round from each starting hour of a week, and count the leaks that it didn't inject."""
+    blank, false, missed = monitor.fit(TOWN.network_file(), sensors=TOWN.sensor_table()), [], []
+    for hour in range(0, 168, every):
+        now = from_rfc3339("2025-03-03T00:00:00Z") + hour * HOUR
+        history = Simulation(blank, TOWN.past(now)).to_frame()
+        model = monitor.fit(TOWN.network_file(), sensors=TOWN.sensor_table(), history=history)
+        simulation = Simulation(model, TOWN.future(now, TOWN.round_seconds))
+        raised = [event for event in model.replay(simulation.to_frame()) if event.label == "leak.raised"]
+        true = [event for event in raised if simulation.faults[0].start <= event.time <= simulation.faults[0].end][:1]
+        false, missed = false + [hour] * (len(raised) - len(true)), missed + [hour] * (not true)
+    print(f"demo: false leaks from the hours {false}, and missed leaks from {missed}")
+
+
+GROUPS = {
+    "field": lambda: shared_scorer("score_field", NETWORKS, *sorted(WATER.glob("field/*"))),
+    "week": lambda: shared_scorer("score_week"),
+    "days": competition_days,
+    "batadal": falsified_readings,
+    "demo": demo_starts,
+}
+
+
 def main(chosen):
     if not WATER.is_dir():
         sys.exit(f"needs the measurement data in {SHARED}")
     for group in chosen:
         for network, scenario, *options in SCORED.get(group, []):
             score(network, WATER / scenario, *options)
-    if "days" in chosen:
-        competition_days()
-    if "fresh" in chosen:
-        for network, scenario in fresh_scenarios():
-            score(network, scenario)
+        if group not in SCORED:
+            GROUPS[group]()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*SCORED, "days", "fresh"])
+    main(sys.argv[1:] or [*GROUPS, *SCORED])
