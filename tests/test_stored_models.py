@@ -1,5 +1,6 @@
-"""Models and detector states that the first release wrote. Later ones must open them, so they are never made again.
+"""Stored models and detector states. Later releases must open them, so they are never made again.
 
+`water-joint` is of the joint estimate, and the first release wrote the others.
 They are of the networks in `tests/water/town.py` and `tests/power/rig.py`. In the readings beside them a fault begins
 and ends, and then a second begins. Each snapshot was taken while the first was open.
 """
@@ -17,6 +18,7 @@ from tests.power.rig import story
 FAULTS = {
     "water-full": ("leak", "e23", "s41"),
     "water-likelihood": ("leak", "e23", "s41"),
+    "water-joint": ("leak", "e23", "s41"),
     "water-paper": ("leak", None, None),
     "power": ("outage", "20-45", "70-80"),
 }
@@ -24,6 +26,7 @@ FAULTS = {
 FINGERPRINTS = {
     "water-full": "f1c479a7b940223a5882c6eeb0fe6d52",
     "water-likelihood": "4c44590a60d4b7a6d8d76da66dd9a9f8",
+    "water-joint": "653f9f60c8529bdba51b4508a686e3fa",
     "water-paper": "c00a8c4001caa18e9b70f3aea06179c5",
     "power": "dc57baedfd45030a5f64bad770fc624a",
 }
@@ -31,8 +34,10 @@ FINGERPRINTS = {
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    with tarfile.open(Path(__file__).with_name("stored") / "first.tar.xz") as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("stored"), filter="data")
+    folder = tmp_path_factory.mktemp("stored")
+    for name in "first", "water-joint":
+        with tarfile.open(Path(__file__).with_name("stored") / f"{name}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
     return folder
 
 
@@ -45,7 +50,7 @@ def names(event, element):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_first_release_model_opens_whole_and_finds_its_faults(stored, name):
+def test_a_stored_model_opens_whole_and_finds_its_faults(stored, name):
     model, (kind, first, second) = monitor.load(stored / name), FAULTS[name]
     assets = model.assets()
     assert (len(assets.nodes), len(assets.links), len(assets.sensors)) == (
@@ -61,7 +66,7 @@ def test_a_first_release_model_opens_whole_and_finds_its_faults(stored, name):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_first_release_snapshot_goes_on_with_its_open_anomaly(stored, name):
+def test_a_stored_snapshot_goes_on_with_its_open_anomaly(stored, name):
     model, (kind, _, second) = monitor.load(stored / name), FAULTS[name]
     assert model.fingerprint == FINGERPRINTS[name]
     detector = model.detector()
