@@ -213,16 +213,24 @@ class Announcer:
         )
 
     def _foreseen(self, fault: Fault, book: AnomalyBook, works: Sequence[PlannedWork], time: Micros) -> bool:
-        """Whether it is planned, comes back every day, or is one more step of a sensor that is already blamed."""
+        """Whether it is planned, comes back every day, or is one more fault of a sensor that is out of use."""
         shares, names = self.findings.shares(fault, fault.cause), self.findings.names(fault.cause)
-        blamed = (
-            each.finding for each in book.listed() if each.finding.kind == Kind.SENSOR_FAULT == KINDS[fault.cause]
-        )
-        if any(finding.candidates[0].element == names[shares.argmax()] for finding in blamed):
+        if KINDS[fault.cause] == Kind.SENSOR_FAULT and self._out_of_use(names[shares.argmax()], book):
             return True
         named = dict(zip(names, shares.tolist(), strict=True)) if works else {}
         planned = any(excused_by(work, fault.onset, named, self._instruments, time) for work in works)
         return planned or self.announced.recurrences.expects(fault, self.findings, time)
+
+    def _out_of_use(self, sensor: str, book: AnomalyBook) -> bool:
+        """Whether it is blamed here, or has no value.
+
+        The book's silent and stuck sensors must not be asked: they are those of the batch's end, which lies ahead.
+        """
+        ours = (book.anomalies[told.subject].finding for told in self.announced.told)
+        if any(each.kind == Kind.SENSOR_FAULT and each.candidates[0].element == sensor for each in ours):
+            return True
+        values = self.estimator.estimate.readings.blocks[-1].slots.values
+        return bool(np.isnan(values[:, self._instruments.site.names().index(sensor)]).all())
 
 
 def _gist(finding: Finding) -> tuple[float, float, float]:
