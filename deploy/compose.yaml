@@ -108,14 +108,14 @@ services:
   water-past:
     <<: *mainsight
     command: >-
-      simulate /models/town --duration 3d --step 15min
+      simulate /models/town --duration 3d --step 15min --roughness 0
       --leak 243,start=2d,size=150 --silent pressure_187,start=2d
     restart: "no"
 
   water-simulator:
     <<: *mainsight
     command: >-
-      simulate /models/town --speed 1 --duration 365d --step 15min
+      simulate /models/town --speed 1 --duration 365d --step 15min --roughness 0
       --leak 243,start=0,size=150 --silent pressure_187,start=0
     depends_on:
       <<: *broker-and-models

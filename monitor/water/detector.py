@@ -27,7 +27,7 @@ from monitor.water.estimation.estimator import Estimate, Estimator
 from monitor.water.estimation.field import ended
 from monitor.water.estimation.late_values import merged
 from monitor.water.estimation.residuals import KEPT_SPAN
-from monitor.water.fitted import Fitted, fit_history
+from monitor.water.fitted import Fitted, believe_steady_leaks, fit_history
 from monitor.water.hydraulics.network import LinkKind
 from monitor.water.reporting.announcer import Announced, Announcer
 from monitor.water.reporting.findings import Ranking
@@ -40,6 +40,8 @@ from monitor.water.zones import metered_zones
 # Without a history the twin is fitted to the first readings after each of these times, unless something is open.
 LEARNING_SPANS = (DAY, 4 * DAY, 14 * DAY)
 LEAST_SLOTS_TO_LEARN = 12
+# Readings that begin up to this long before the history ends go on from it.
+LONGEST_OVERLAP = DAY
 # A flow below this share of the network's demand is no flow, which may last.
 NO_FLOW_SHARE = 1e-3
 
@@ -101,9 +103,21 @@ class WaterDetector(Detector[Memory]):
 
     def _follow(self, readings: Readings) -> Slots:
         slots = self.memory.slotter.add(readings)
-        if self._announcer is not None and len(slots):
-            for time in self._announcer.estimator.feed(slots):
+        if len(unseen := self._unseen(slots)) and self._announcer is not None:
+            for time in self._announcer.estimator.feed(unseen):
                 self._announcer.announce(self.book, time, self.local_works)
+        return slots
+
+    def _unseen(self, slots: Slots) -> Slots:
+        """Readings may begin before the history's end. Skip a short overlap, and start again for a long one."""
+        if self._announcer is None or not len(slots) or (seen := self._announcer.estimator.seen_until) is None:
+            return slots
+        if seen - slots.times[0] <= LONGEST_OVERLAP or self.memory.announced.told:
+            return slots[slots.times > seen]
+        self.memory.estimate = self._announcer.estimator.afresh()
+        self._rebuild()
+        if self._fitted is not None:
+            believe_steady_leaks(self._announcer.estimator, self._fitted.diagnosis.steady_leaks, int(slots.times[0]))
         return slots
 
     def _learn(self, slots: Slots, now: Micros) -> None:

@@ -162,3 +162,18 @@ def test_uploads_at_staggered_hours_give_one_leak_for_one_burst(live):
             events += detector.update(sent) + detector.backfill(sent)
     (life,) = town.lives(event for event in events if event.finding.kind == "leak")
     assert (first(life[-1]), life[-1].stage) == ("e32", "updated")
+
+
+@pytest.mark.parametrize("overlap", [HOUR, DAY, 4 * DAY, 35 * DAY])
+def test_readings_that_begin_before_the_history_ends_show_their_leak(overlap):
+    history, live = town.readings(Fault(FaultKind.LEAK, LIVE + 2 * DAY, "e32", size=8.0), days=6)
+    readings = Readings.join(read_readings(pd.concat([history, live]), model().site))
+    if overlap > LIVE - town.START:
+        readings = Readings(readings.times - overlap, readings.values)
+    else:
+        readings = readings[readings.times >= LIVE - overlap]
+    events = model().detector().update(readings)
+    (life,) = town.lives(events)
+    assert (life[-1].finding.kind, first(life[-1])) == ("leak", "e32")
+    detector = model().detector()
+    assert [event for batch in readings.batches(7) for event in detector.update(batch)] == events

@@ -108,6 +108,19 @@ class Estimator:
             estimate.variances = kalman.learn(residuals, estimate.variances)
         estimate.window.covariance[:] = ordinary.first_covariance(estimate.variances)
 
+    @property
+    def seen_until(self) -> Micros | None:
+        """The time of the newest slot."""
+        kept = [block.slots for block in self.estimate.readings.blocks[-1:]]
+        return max((int(slots.times[-1]) for slots in (*kept, self.estimate.waiting) if len(slots)), default=None)
+
+    def afresh(self) -> Estimate:
+        """Return an estimate that has seen no slot, and keeps the variances that this one has learned."""
+        estimate = Estimator(self.instruments, self.calibration).estimate
+        estimate.variances, estimate.learned_until = self.estimate.variances, self.estimate.learned_until
+        estimate.window.covariance[:] = self.kalman.ordinary.first_covariance(estimate.variances)
+        return estimate
+
     def feed(self, slots: Slots) -> Iterator[Micros]:
         """Take slots, and yield the time of each frame after which the faults may have changed."""
         estimate = self.estimate
