@@ -10,7 +10,7 @@ from monitor.c37118.bridge import Bridge
 from monitor.c37118.frames import Command, Framer
 from monitor.c37118.session import Session
 from monitor.c37118.sources import parse_sources
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.stream.wire import encode_frames
 from tests.c37118.device import CFG3, Station, Stream
 

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import graph_baselines as baselines
 from benchmarks.common import cpu_seconds
 from benchmarks.graph_trials import FILTERS, f_score, trial
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.graph import GMRF, edge_scores, identify
 from monitor.graph.detection import pooled_evidence
 from tests.graph import plain

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import cpu_seconds
 from benchmarks.graph_trials import FILTERS, f_score, trial
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.graph import EdgeModel, Graph, Injections, edge_scores, identify, search
 from monitor.graph.responses import solver
 from tests.graph import plain

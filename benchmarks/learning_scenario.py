@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from monitor.core.clock import DAY, MINUTE, from_rfc3339
-from monitor.core.progress import progress
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import make_sensor
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import make_sensor
 from monitor.water.hydraulics.network import LinkKind, NodeKind, read_network
 from monitor.water.hydraulics.paths import Paths
 from simulators.scenario import Fault, FaultKind, Scenario

@@ -14,7 +14,7 @@ import monitor
 from benchmarks.common import SHARED, cpu_seconds
 from benchmarks.power_speed import CASES, random_buses, sensor_table
 from monitor.core.clock import DAY, MINUTE, SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.model.fitting import survey
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation, readings_frame

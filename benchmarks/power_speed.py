@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import monitor
 from benchmarks.common import cpu_seconds
 from monitor.core.clock import MINUTE, SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.model.fitting import survey
 from monitor.power.physics.channels import UNITS, terminal_names
 from simulators.scenario import Fault, FaultKind, Filters, Scenario

@@ -15,7 +15,7 @@ import monitor
 from benchmarks.common import SHARED
 from monitor.core.clock import SECOND, from_rfc3339
 from monitor.core.files.readings_table import read_readings
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation
 from tests.kafka.server import Kafka, fresh_topics

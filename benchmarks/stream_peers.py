@@ -31,7 +31,7 @@ def detecting(folder, frames_a_call, python_path):
 
     import monitor
     from monitor.core.clock import from_rfc3339
-    from monitor.core.readings import Readings
+    from monitor.core.telemetry.readings import Readings
 
     model = monitor.load(folder)
     detector, names, frames_a_call = model.detector(), model.site.names(), int(frames_a_call)

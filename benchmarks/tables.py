@@ -11,8 +11,8 @@ import pandas as pd
 
 from benchmarks.common import cpu_seconds
 from monitor.core.files.readings_table import read_readings
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import make_sensor
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import make_sensor
 
 SENSORS = [f"P{number}" for number in range(40)]
 SITE = Site("water", "town", "UTC", "default", tuple(make_sensor(n, SensorKind.PRESSURE, n, "m") for n in SENSORS))

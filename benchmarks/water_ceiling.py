@@ -15,7 +15,7 @@ import monitor
 from benchmarks.common import SHARED
 from monitor.core.clock import DAY, HOUR, from_rfc3339
 from monitor.core.files.readings_table import read_readings
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import Course
 from monitor.water.estimation.estimator import Estimator

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.common import cpu_seconds
 from monitor.core.clock import DAY
-from monitor.core.events import SearchArea
+from monitor.core.reporting.events import SearchArea
 from monitor.stream.kafka.reader import read_events
 from monitor.stream.publisher import Publisher
 from monitor.web.console.board import Board, wall_clock

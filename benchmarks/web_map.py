@@ -8,8 +8,8 @@ import shutil
 from playwright.sync_api import sync_playwright
 
 from benchmarks.common import SHARED
-from monitor.core.events import SearchArea
-from monitor.core.layout import drawn
+from monitor.core.maps.layout import drawn
+from monitor.core.reporting.events import SearchArea
 from monitor.model.domains import domain_named
 from monitor.model.fitting import survey
 from tests.web.rig import Console, raised, town

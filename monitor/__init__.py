@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from monitor.core.errors import InputError, InputWarning
-from monitor.core.table_format import TableFormat
+from monitor.core.telemetry.table_format import TableFormat
 
 if TYPE_CHECKING:
-    from monitor.core.events import Event
+    from monitor.core.reporting.events import Event
     from monitor.model.drafting import draft_sensors
     from monitor.model.fitting import fit, place
     from monitor.model.model import Model, load
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Event", "InputError", "InputWarning", "Model", "TableFormat", "draft_sensors", "fit", "load", "place"]
 
 _HOMES = {
-    "Event": "core.events",
+    "Event": "core.reporting.events",
     "Model": "model.model",
     "load": "model.model",
     "draft_sensors": "model.drafting",

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from monitor.core.assets import Assets
 from monitor.core.clock import DAY, HOUR, SECOND, Micros
 from monitor.core.errors import InputError
+from monitor.core.maps.assets import Assets
 from simulators.scenario import Fault, FaultKind, Scenario
 
 DEPENDENCIES = [

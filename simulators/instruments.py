@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from monitor.core.arrays import Floats
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind, Scenario
 from simulators.water_loggers import Wear
 

@@ -15,8 +15,8 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import HOUR, SECOND, to_rfc3339
 from monitor.core.errors import InputError
 from monitor.core.files.writing import as_text, replacing
-from monitor.core.progress import progress
-from monitor.core.sensors import Site
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.publisher import Publisher
 from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind

@@ -9,8 +9,8 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import Micros
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from simulators.scenario import Fault, FaultKind, Scenario
 
 

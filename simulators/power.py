@@ -10,8 +10,8 @@ from scipy.signal import lfilter
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.power.physics import flow
 from monitor.power.physics.grid import Complexes, Grid
 from simulators.plant import Plant, Stretch

@@ -3,8 +3,8 @@
 import numpy as np
 
 from monitor.core.arrays import Floats
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import is_per_unit
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import is_per_unit
 from monitor.power.physics.channels import base_amperes, base_kilovolts, terminal_names
 from monitor.power.physics.grid import Complexes, Grid
 from simulators.scenario import Filters

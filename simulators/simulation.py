@@ -13,8 +13,8 @@ from monitor.core.arrays import Ints
 from monitor.core.clock import to_rfc3339
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names, from_other_end
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind, Site
 from simulators.instruments import Instruments, usual_offset
 from simulators.plant import Plant, Stretch
 from simulators.power_protection import BRANCH_FAULTS

@@ -11,8 +11,8 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, HOUR, SECOND, Micros, to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.water.hydraulics.clock import HOUR_S, wall_seconds
 from monitor.water.hydraulics.engine import SolverError
 from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges, ModelError, leakable_pipes

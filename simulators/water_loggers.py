@@ -4,8 +4,8 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import DAY, HOUR
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind, Site
 
 # Deviations of a pressure logger, in m: its zero, its wander, noise beyond a good sensor's, and a spike.
 ZERO_M = 0.3

@@ -7,7 +7,7 @@ import numpy as np
 
 import monitor
 from monitor.core.clock import from_rfc3339
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.model.fitting import survey
 from simulators.demo_city import GRID, TOWN, Act
 from simulators.districts import town

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import monitor
 from monitor.core.commands import PlannedWork, Repaired
-from monitor.core.events import Event, Stage
-from monitor.core.readings import Readings
+from monitor.core.reporting.events import Event, Stage
+from monitor.core.telemetry.readings import Readings
 from simulators.simulation import readings_frame
 from tests import cases
 

@@ -8,7 +8,7 @@ import pytest
 
 import monitor
 from monitor import InputError
-from monitor.core.packing import unpack
+from monitor.core.runtime.packing import unpack
 from simulators.simulation import readings_frame
 from tests import cases
 

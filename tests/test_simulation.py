@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.model.fitting import survey
 from simulators.demo_city import GRID
 from simulators.scenario import Fault, FaultKind, Scenario

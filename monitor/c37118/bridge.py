@@ -18,8 +18,8 @@ from monitor.c37118.session import Complaint
 from monitor.c37118.sources import Source
 from monitor.core.clock import SECOND
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.logs import Throttle, log
 
 START_SECONDS = 2.5 * TICK_SECONDS

@@ -12,8 +12,8 @@ from monitor.core.errors import InputError
 from monitor.core.files.names import Names, fold
 from monitor.core.files.records import read_records
 from monitor.core.files.tables import TableSource
-from monitor.core.sensors import Sensor, SensorKind, Site
-from monitor.core.units import is_per_unit
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
+from monitor.core.telemetry.units import is_per_unit
 
 COLUMNS = ("sensor", "station", "channel", "offset", "source", "kv")
 ANGLES = (SensorKind.ANGLE, SensorKind.CURRENT_ANGLE)

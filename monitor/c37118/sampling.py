@@ -8,8 +8,8 @@ from monitor.c37118.channels import ANGLES, CURRENTS, Feed
 from monitor.c37118.data import Measurements
 from monitor.c37118.quality import objections
 from monitor.core.arrays import Floats, Mask
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind
 
 DEAD_SHARE = 0.1
 """Below this share of its usual magnitude a voltage is taken as switched off, and its angle as noise."""

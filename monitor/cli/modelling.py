@@ -11,7 +11,7 @@ from monitor.cli.options import check_writable
 from monitor.cli.output import print_report, printable
 from monitor.cli.table_format import formatted
 from monitor.core.errors import InputError
-from monitor.core.table_format import TableFormat
+from monitor.core.telemetry.table_format import TableFormat
 
 _NETWORK_HELP = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip."
 _NETWORK_OR_NONE_HELP = f"{_NETWORK_HELP} Leave it out for districts with no model."

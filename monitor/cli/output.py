@@ -10,7 +10,7 @@ import typer
 from monitor.core.clock import Micros, to_datetime
 
 if TYPE_CHECKING:
-    from monitor.core.events import Event
+    from monitor.core.reporting.events import Event
 
 CANDIDATES_SHOWN = 3
 ITEMS_SHOWN = 12

@@ -15,12 +15,12 @@ from monitor.cli.options import check_writable, parse_duration, parse_time
 from monitor.cli.output import print_events, printable
 from monitor.cli.table_format import formatted
 from monitor.core.errors import InputError
-from monitor.core.table_format import TableFormat
+from monitor.core.telemetry.table_format import TableFormat
 from monitor.stream.connection import Connection
 
 if TYPE_CHECKING:
     from monitor.core.detector import Monitored
-    from monitor.core.events import Event
+    from monitor.core.reporting.events import Event
     from monitor.stream.wire.rejections import Reason
 
 
@@ -61,9 +61,9 @@ def replay(
     connection: Connection | None = None,
 ) -> None:
     """Print the events that a worker would emit for some readings: a table on a terminal, JSON Lines otherwise."""
-    from monitor.core.district_figures import DistrictFigures
     from monitor.core.files.recordings import recording_among
     from monitor.core.files.writing import write_rows
+    from monitor.core.reporting.district_figures import DistrictFigures
     from monitor.model import replaying
 
     if not readings and not connection:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from monitor.cli.options import parse_duration, parse_moment, parse_seconds, parse_time
 from monitor.core.clock import SECOND, Micros
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import plant_type
 

@@ -13,7 +13,7 @@ from monitor.cli.connection import connected
 from monitor.cli.options import parse_duration, parse_seconds, parse_time, require_faust, stop_on_signal
 from monitor.cli.output import print_events, printable
 from monitor.cli.table_format import formatted
-from monitor.core.table_format import TableFormat
+from monitor.core.telemetry.table_format import TableFormat
 from monitor.stream.connection import Connection
 
 Follow = Annotated[bool, typer.Option("--follow", help="Go on until Ctrl-C, instead of stopping at the end.")]

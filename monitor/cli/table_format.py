@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from monitor.cli.arguments import with_options
-from monitor.core.table_format import TableFormat
+from monitor.core.telemetry.table_format import TableFormat
 
 
 def formatted(command: Callable[..., None]) -> Callable[..., None]:

@@ -17,7 +17,7 @@ from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 
 if TYPE_CHECKING:
-    from monitor.core.events import Event
+    from monitor.core.reporting.events import Event
 
 MODEL_CHECK_SECONDS = 5
 
@@ -47,7 +47,7 @@ def console(
     read_only: Annotated[bool, typer.Option("--read-only", help="Show no buttons, even on this machine.")] = False,
 ) -> None:
     """Serve the live page, which shows every network's coverage and anomalies, and takes operators' answers."""
-    from monitor.core.serving import serving
+    from monitor.core.runtime.serving import serving
     from monitor.stream.logs import configure_logs
     from monitor.stream.tools.control import send_command
     from monitor.web.console.board import Board
@@ -88,7 +88,7 @@ def incidents(
     connection: Connection | None = None,
 ) -> None:
     """Raise incidents across networks, such as a pump that loses its supply, on the events topic."""
-    from monitor.core.serving import serving
+    from monitor.core.runtime.serving import serving
     from monitor.incidents.agent import metrics_app, run_agent
     from monitor.incidents.inputs import build_correlator
     from monitor.stream.logs import configure_logs

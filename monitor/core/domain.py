@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from monitor.core.arrays import Floats
-from monitor.core.assets import Assets
 from monitor.core.detector import Detector
-from monitor.core.readings import Readings
-from monitor.core.sensors import Catalogue, Sensor, Site
+from monitor.core.maps.assets import Assets
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Catalogue, Sensor, Site
 
 Network = TypeVar("Network")
 Parameters = TypeVar("Parameters")

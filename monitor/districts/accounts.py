@@ -14,7 +14,7 @@ from datetime import date, timedelta
 import numpy as np
 
 from monitor.core.arrays import Floats
-from monitor.core.district_figures import DistrictFigures
+from monitor.core.reporting.district_figures import DistrictFigures
 from monitor.districts.hours import HourlyMeans
 from monitor.districts.metering import Metering
 from monitor.districts.robust import median

@@ -4,16 +4,16 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from monitor.core.anomalies import REMIND_AFTER, Anomaly
 from monitor.core.arrays import Mask
 from monitor.core.clock import DAY, HOUR, Micros
 from monitor.core.commands import FieldNews, Found, Legitimate, NothingFound, Swapped
 from monitor.core.detector import Detector
-from monitor.core.district_figures import DistrictFigures
 from monitor.core.errors import InputError
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.reporting.anomalies import REMIND_AFTER, Anomaly
+from monitor.core.reporting.district_figures import DistrictFigures
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.districts.accounts import balance, figures
 from monitor.districts.bursts import Bursts
 from monitor.districts.hours import by_hour

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.assets import Assets, Link, Node
 from monitor.core.clock import HOUR, MINUTE, Micros, to_rfc3339
 from monitor.core.domain import Domain
 from monitor.core.errors import InputError
-from monitor.core.events import Kind
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.maps.assets import Assets, Link, Node
+from monitor.core.reporting.events import Kind
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.districts.accounts import figures
 from monitor.districts.detector import DistrictDetector
 from monitor.districts.memory import Memory

@@ -12,7 +12,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import HOUR, MINUTE, Micros, to_datetime
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 
 # Today, a whole week for the figures, and a day to spare.
 DAYS_KEPT = 9

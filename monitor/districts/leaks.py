@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from monitor.core.anomalies import Anomaly, AnomalyBook
 from monitor.core.clock import HOUR, Micros
-from monitor.core.events import Candidate, Finding, Kind
+from monitor.core.reporting.anomalies import Anomaly, AnomalyBook
+from monitor.core.reporting.events import Candidate, Finding, Kind
 
 # A survey of a whole district misses a leak that is there about this often.
 CREWS_MISS = 0.3

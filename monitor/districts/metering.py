@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from monitor.core.arrays import Floats
-from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.telemetry.sensors import Sensor, SensorKind
 
 BETWEEN = ">"
 

@@ -13,7 +13,7 @@ from monitor.core.files.numbers import decimal_mark, parse_numbers
 from monitor.core.files.records import read_records
 from monitor.core.files.sensor_table import COLUMNS, MOST_SENSORS, read_sensors
 from monitor.core.files.tables import TableSource
-from monitor.core.sensors import Catalogue, Sensor, SensorKind
+from monitor.core.telemetry.sensors import Catalogue, Sensor, SensorKind
 from monitor.districts.metering import BETWEEN, District, ends
 
 USE_COLUMNS = ("properties", "night_use_m3h", "billed_m3d")

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.graph.checks import covariance_faults, number_faults, symmetric_matrix
 from monitor.graph.filters import GraphFilter
 from monitor.graph.problem import MatrixLike, Problem

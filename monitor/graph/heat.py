@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.errors import InputError
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.graph.likelihood import low_rank_scores
 from monitor.graph.spectrum import Spectrum, spectral_fit
 from monitor.graph.topology import Graph

@@ -12,7 +12,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.graph.likelihood import ScoredTopology
 
 H = TypeVar("H", bound=ScoredTopology)

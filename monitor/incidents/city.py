@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from monitor.core.assets import Assets, Link, Node
-from monitor.core.events import Event, Kind, Role, Stage
+from monitor.core.maps.assets import Assets, Link, Node
+from monitor.core.reporting.events import Event, Kind, Role, Stage
 
 
 class Asset(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import structlog
 
-from monitor.core.anomalies import REMIND_AFTER, AnomalyBook, rounded
-from monitor.core.events import Candidate, Event, Finding, Kind
+from monitor.core.reporting.anomalies import REMIND_AFTER, AnomalyBook, rounded
+from monitor.core.reporting.events import Candidate, Event, Finding, Kind
 from monitor.incidents.city import Asset, City
 
 SOURCE = "/incidents/city"

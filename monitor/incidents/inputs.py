@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import get_args
 
-from monitor.core.assets import Assets
 from monitor.core.errors import InputError
-from monitor.core.events import Role
 from monitor.core.files.names import Names
 from monitor.core.files.records import read_records
 from monitor.core.files.tables import TableSource
 from monitor.core.files.text import existing_file
+from monitor.core.maps.assets import Assets
+from monitor.core.reporting.events import Role
 from monitor.incidents.city import Asset, City, Dependency, Valve
 from monitor.incidents.correlator import Correlator, Rule
 from monitor.incidents.rules import SHIPPED_RULES

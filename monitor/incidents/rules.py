@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from monitor.core.clock import HOUR
-from monitor.core.events import Event, Kind
+from monitor.core.reporting.events import Event, Kind
 from monitor.incidents.city import Asset, City
 from monitor.incidents.correlator import Incident, Rule
 from monitor.incidents.isolation import isolate

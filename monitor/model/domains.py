@@ -6,7 +6,7 @@ from typing import Any
 
 from monitor.core.domain import Domain
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 
 SUFFIXES = {".inp": "water", ".m": "power", ".json": "power", ".raw": "power", ".rawx": "power", ".zip": "power"}
 NETWORK_FORMATS = "EPANET .inp, MATPOWER .m, pandapower .json, PSS/E .raw or a CGMES .zip"

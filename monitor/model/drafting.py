@@ -15,9 +15,9 @@ from monitor.core.files.numbers import parse_numbers, split_unit
 from monitor.core.files.readings.columns import READINGS_SCORE, UNIT_SUFFIX, ColumnFinder
 from monitor.core.files.sensor_table import COLUMNS
 from monitor.core.files.tables import Table, TableSource, open_tables
-from monitor.core.sensors import Catalogue, SensorKind, Site
-from monitor.core.table_format import TableFormat
-from monitor.core.units import is_unit, make_sensor, unit_scale
+from monitor.core.telemetry.sensors import Catalogue, SensorKind, Site
+from monitor.core.telemetry.table_format import TableFormat
+from monitor.core.telemetry.units import is_unit, make_sensor, unit_scale
 from monitor.model.domains import domain_of
 from monitor.model.networks import NetworkSource, network_file
 

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monitor.core.arrays import Floats
-from monitor.core.assets import Assets
 from monitor.core.detector import Detector
-from monitor.core.district_figures import DistrictFigures
 from monitor.core.domain import Domain
-from monitor.core.packing import pack, unpack
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
-from monitor.core.table_format import TableFormat
+from monitor.core.maps.assets import Assets
+from monitor.core.reporting.district_figures import DistrictFigures
+from monitor.core.runtime.packing import pack, unpack
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
+from monitor.core.telemetry.table_format import TableFormat
 from monitor.model.domains import domain_for
 from monitor.model.results import Events
 from monitor.model.store import read_model, write_model
@@ -109,7 +109,7 @@ class Model:
 
     def assets(self) -> Assets:
         """Give the nodes, links and sensors with coordinates, which are laid out here if the file has none."""
-        from monitor.core.layout import drawn
+        from monitor.core.maps.layout import drawn
 
         return drawn(self.domain.assets(self.network), self.site.sensors)
 

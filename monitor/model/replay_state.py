@@ -6,7 +6,7 @@ from pathlib import Path
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
 from monitor.core.files.writing import replacing
-from monitor.core.packing import seal, unseal
+from monitor.core.runtime.packing import seal, unseal
 from monitor.stream.pipeline.backfill import Backfill
 
 MAGIC, VERSION = b"MSRS", 1

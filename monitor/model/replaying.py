@@ -16,12 +16,12 @@ from monitor.core.clock import DAY, Micros, to_micros, to_rfc3339
 from monitor.core.commands import Command
 from monitor.core.detector import Monitored, Status
 from monitor.core.errors import InputError
-from monitor.core.events import Event
 from monitor.core.files.readings_table import ReadingsSource, ReadingsTable, each_source
 from monitor.core.files.recordings import recording_among
 from monitor.core.files.tables import TableSource
-from monitor.core.progress import progress
-from monitor.core.readings import Readings, column_moves
+from monitor.core.reporting.events import Event
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.readings import Readings, column_moves
 from monitor.model.replay_state import ReplayState
 from monitor.model.sources import tables_of
 from monitor.stream.tools.command_table import read_commands

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from monitor.core.events import Event
+from monitor.core.reporting.events import Event
 
 if TYPE_CHECKING:
     import pandas as pd

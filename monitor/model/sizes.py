@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind, Site
 
 FRAMES_SAMPLED = 200
 

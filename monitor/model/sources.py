@@ -6,7 +6,7 @@ from pathlib import Path
 from monitor.core.files.readings_table import ReadingsSource, each_source
 from monitor.core.files.tables import TableSource
 from monitor.core.files.text import existing_file
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 
 
 def tables_of(readings: ReadingsSource, site: Site) -> list[TableSource]:

@@ -11,7 +11,7 @@ import msgspec
 from monitor.core.errors import InputError
 from monitor.core.files.text import existing_file
 from monitor.core.files.writing import move_durably
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 
 FORMAT = 1
 MANIFEST = "model.json"

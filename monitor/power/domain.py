@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.assets import Assets, Link, Node
 from monitor.core.domain import Domain, Placement
-from monitor.core.readings import Readings
-from monitor.core.sensors import Catalogue, Sensor, SensorKind, Site
+from monitor.core.maps.assets import Assets, Link, Node
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Catalogue, Sensor, SensorKind, Site
 from monitor.power.detection import fitting
 from monitor.power.detection.detector import PowerDetector
 from monitor.power.detection.fitting import Parameters

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from monitor.core.clock import SECOND
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.power.detection.fitting import Parameters
 from monitor.power.detection.watch import LEAST_SAMPLES
 from monitor.power.physics.channels import Channels

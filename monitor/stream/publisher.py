@@ -13,9 +13,9 @@ from confluent_kafka import KafkaError, KafkaException, Producer
 from monitor.core.clock import SECOND, Micros
 from monitor.core.commands import Command
 from monitor.core.errors import InputError
-from monitor.core.events import Event
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, Topic
 from monitor.stream.wire import encode_frames

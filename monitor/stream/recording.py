@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.core.events import Event
 from monitor.core.files.recordings import FORMAT_KEY, is_recording
-from monitor.core.progress import progress
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.kafka.reader import distinct_events, read_batches

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from monitor.core.events import CallOut, Candidate, Kind, SearchArea, Stage
+from monitor.core.reporting.events import CallOut, Candidate, Kind, SearchArea, Stage
 from monitor.stream.wire.commands import CommandMessage
 from monitor.stream.wire.decoding import ReadingMessage
 from monitor.stream.wire.rejections import Rejection

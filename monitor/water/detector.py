@@ -7,17 +7,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from monitor.core.anomalies import Anomaly
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
 from monitor.core.commands import FieldNews, Setting
 from monitor.core.detector import Detector
-from monitor.core.district_figures import DistrictFigures
 from monitor.core.errors import InputError
-from monitor.core.events import Kind
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind
+from monitor.core.reporting.anomalies import Anomaly
+from monitor.core.reporting.district_figures import DistrictFigures
+from monitor.core.reporting.events import Kind
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind
 from monitor.districts.accounts import figures
 from monitor.districts.hours import HourlyMeans
 from monitor.water import operations

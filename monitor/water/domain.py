@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from monitor.core.arrays import Floats, Mask
-from monitor.core.assets import Assets, Link, Node
 from monitor.core.clock import HOUR
 from monitor.core.detector import Detector
 from monitor.core.domain import Domain, Placement
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import Catalogue, Sensor, SensorKind, Site
+from monitor.core.maps.assets import Assets, Link, Node
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Catalogue, Sensor, SensorKind, Site
 from monitor.water.calibration.plausibility import check_history
 from monitor.water.detector import WaterDetector
 from monitor.water.estimation.estimator import Estimator

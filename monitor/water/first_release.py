@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import Micros
-from monitor.core.events import Candidate
+from monitor.core.reporting.events import Candidate
 from monitor.water.calibration.fitting import Calibration, Diagnosis, SteadyLeak, bases
 from monitor.water.estimation import field as knowledge
 from monitor.water.estimation.causes import Cause

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from monitor.core.clock import DAY, Micros
-from monitor.core.progress import progress
-from monitor.core.readings import Readings
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.readings import Readings
 from monitor.water.calibration.fitting import CONVINCING, LONGEST_FIT, Calibration, Diagnosis, SteadyLeak, calibrate
 from monitor.water.estimation import field
 from monitor.water.estimation.causes import Cause

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from monitor.core.anomalies import Anomaly
 from monitor.core.arrays import Floats
 from monitor.core.clock import Micros
 from monitor.core.commands import FieldNews, Found, Legitimate, NothingFound, Setting, Swapped
 from monitor.core.errors import InputError
-from monitor.core.events import Finding, Kind
-from monitor.core.sensors import SensorKind
-from monitor.core.units import unit_scale
+from monitor.core.reporting.anomalies import Anomaly
+from monitor.core.reporting.events import Finding, Kind
+from monitor.core.telemetry.sensors import SensorKind
+from monitor.core.telemetry.units import unit_scale
 from monitor.water.estimation import field
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.faults import Fault

@@ -14,9 +14,9 @@ from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.covariance import whitener
 from monitor.core.domain import Placement
 from monitor.core.errors import InputError
-from monitor.core.progress import progress
-from monitor.core.sensors import Sensor, SensorKind
-from monitor.core.units import make_sensor
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import Sensor, SensorKind
+from monitor.core.telemetry.units import make_sensor
 from monitor.water.hydraulics.engine import SolverError
 from monitor.water.hydraulics.extended_period import leakable_pipes
 from monitor.water.hydraulics.laplacian import Laplacian, Wiring

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.districts.metering import District, Metering
 from monitor.water.hydraulics.network import LinkKind, Network
 

@@ -17,7 +17,7 @@ from monitor.c37118.session import Session
 from monitor.c37118.sources import parse_sources
 from monitor.c37118.survey import survey
 from monitor.core.files.writing import write_rows
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from tests.c37118.device import CFG3, EPOCH, SEND_CFG2, SEND_CFG3, START, STOP, Device, Station, Stream, udp_socket
 
 PATIENCE = 60

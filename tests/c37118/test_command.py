@@ -14,7 +14,7 @@ import pytest
 
 import monitor
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.kafka.cluster import Cluster
 from monitor.stream.kafka.embedded import embedded_broker
 from monitor.stream.kafka.reader import read_batches

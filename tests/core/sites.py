@@ -1,5 +1,5 @@
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import make_sensor
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import make_sensor
 
 
 def pressure_site(*names, timezone="UTC", unit="m"):

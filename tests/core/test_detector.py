@@ -12,9 +12,9 @@ from monitor import InputError
 from monitor.core.clock import DAY, HOUR
 from monitor.core.commands import Acknowledge, PlannedWork, Repaired, Resume, Switch
 from monitor.core.detector import Detector
-from monitor.core.events import Candidate, Event, Finding, Kind, rank_candidates
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
+from monitor.core.reporting.events import Candidate, Event, Finding, Kind, rank_candidates
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
 from tests.core.sites import pressure_site
 
 SITE = pressure_site("a", "b", "c", "d", unit="cm")

@@ -10,11 +10,11 @@ from monitor.core.clock import DAY, HOUR
 from monitor.core.commands import Acknowledge, Found, Legitimate, NothingFound, PlannedWork, Resume, Setting, Swapped
 from monitor.core.detector import Detector
 from monitor.core.errors import InputError
-from monitor.core.events import CallOut, Candidate, Event, Finding, Kind, SearchArea
-from monitor.core.health import Patience
-from monitor.core.packing import pack, unpack
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.reporting.events import CallOut, Candidate, Event, Finding, Kind, SearchArea
+from monitor.core.runtime.packing import pack, unpack
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 
 LEAK = Finding(
     Kind.LEAK,

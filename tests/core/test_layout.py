@@ -2,10 +2,10 @@ import networkx as nx
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from monitor.core.assets import Assets, Link, Node
-from monitor.core.layout import drawn
-from monitor.core.sensors import SensorKind
-from monitor.core.units import make_sensor
+from monitor.core.maps.assets import Assets, Link, Node
+from monitor.core.maps.layout import drawn
+from monitor.core.telemetry.sensors import SensorKind
+from monitor.core.telemetry.units import make_sensor
 
 
 def assets_of(graph, known=None):

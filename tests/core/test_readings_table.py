@@ -14,7 +14,7 @@ from monitor.core.clock import HOUR, from_rfc3339, to_rfc3339
 from monitor.core.files import spill, tables
 from monitor.core.files.readings import merging
 from monitor.core.files.readings_table import read_readings
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from tests.core.sites import pressure_site
 
 SITE = pressure_site("P1", "Süd")

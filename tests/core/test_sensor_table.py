@@ -3,8 +3,8 @@ import pytest
 from monitor import InputError
 from monitor.core.files.sensor_table import default_sensors, read_sensors
 from monitor.core.files.writing import write_sensors
-from monitor.core.sensors import Catalogue, SensorKind
-from monitor.core.units import make_sensor, unit_scale
+from monitor.core.telemetry.sensors import Catalogue, SensorKind
+from monitor.core.telemetry.units import make_sensor, unit_scale
 
 PRESSURE, FLOW = SensorKind.PRESSURE, SensorKind.FLOW
 CATALOGUE = Catalogue({PRESSURE: ["007", "7", "J1", "=J2"], FLOW: ["main"]}, {PRESSURE: "psi", FLOW: "gpm"}, PRESSURE)

@@ -5,11 +5,11 @@ from math import pi
 import numpy as np
 import pytest
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.clock import HOUR
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
-from monitor.core.unit_screen import UnitFaults, UnitScreen
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.screening.unit_screen import UnitFaults, UnitScreen
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 
 FRAMES, WRONG = 200, slice(50, 120)
 

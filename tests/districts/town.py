@@ -3,7 +3,7 @@ from functools import cache
 import pandas as pd
 
 import monitor
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from simulators.districts import town
 
 HISTORY_DAYS = 35

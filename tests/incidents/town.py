@@ -3,10 +3,10 @@
 G - a - b - G, b - spur          R =P1,P2=> j1 -x- j2 -y- T,  j2 -z- j3 -w- j4
 """
 
-from monitor.core.anomalies import AnomalyBook
-from monitor.core.assets import Assets, Link, Node, SensorMark
 from monitor.core.clock import HOUR
-from monitor.core.events import Candidate, Finding, Kind
+from monitor.core.maps.assets import Assets, Link, Node, SensorMark
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Candidate, Finding, Kind
 
 GRID = Assets(
     (

@@ -2,7 +2,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.water.hydraulics.network import read_network
 
 LIBRARY = Path(find_spec("wntr").origin).parent / "library" / "networks"

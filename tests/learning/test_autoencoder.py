@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.learning_paper import AUTOENCODERS, OURS, edit_distance, graph_of
-from monitor.core.packing import pack
+from monitor.core.runtime.packing import pack
 from monitor.water.hydraulics.network import read_network
 from monitor.water.learning.encoder import Autoencoder
 from monitor.water.learning.graph import Graph

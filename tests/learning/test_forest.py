@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
-from monitor.core.packing import pack, unpack
+from monitor.core.runtime.packing import pack, unpack
 from monitor.water.learning.forest import Forest
 
 

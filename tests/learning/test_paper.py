@@ -5,8 +5,8 @@ from benchmarks.learning_paper import TRAININGS, four_junction_accuracy, four_ju
 from monitor.core.clock import DAY, HOUR, MINUTE, from_rfc3339
 from monitor.core.commands import Repaired
 from monitor.core.errors import InputError
-from monitor.core.packing import pack, unpack
-from monitor.core.readings import Readings
+from monitor.core.runtime.packing import pack, unpack
+from monitor.core.telemetry.readings import Readings
 from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges
 from monitor.water.learning.paper import PaperDetector, PaperParameters, fit_paper
 from monitor.water.learning.paper.cells import Cells

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.special import softmax
 
-from monitor.core.packing import pack, unpack
-from monitor.core.readings import Readings
+from monitor.core.runtime.packing import pack, unpack
+from monitor.core.telemetry.readings import Readings
 from monitor.water.estimation.estimator import Estimator
 from monitor.water.estimation.evidence import Explanation
 from monitor.water.fitted import fit_history
@@ -91,7 +91,7 @@ def test_a_stored_ranking_runs_without_torch_and_scikit_learn(ranking, tmp_path)
     (tmp_path / "ranking").write_bytes(pack(ranking))
     program = f"""
 import sys, numpy
-from monitor.core.packing import unpack
+from monitor.core.runtime.packing import unpack
 from monitor.water.estimation.evidence import Explanation
 from monitor.water.learning.ranking import Ranker, Ranking
 from monitor.water.hydraulics.network import Network

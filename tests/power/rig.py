@@ -9,9 +9,9 @@ import numpy as np
 
 from monitor import Model
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import make_sensor
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import make_sensor
 from monitor.power.domain import DOMAIN
 from monitor.power.physics import flow
 from monitor.power.physics.channels import UNITS, terminal_names

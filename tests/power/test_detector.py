@@ -13,7 +13,7 @@ from scipy.sparse.linalg import SuperLU
 from monitor import InputError
 from monitor.core.clock import DAY, SECOND
 from monitor.core.commands import Repaired
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from simulators.scenario import Fault, FaultKind
 from tests.power import rig
 from tests.power.rig import at, fault, run, simulate, story

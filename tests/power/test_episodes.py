@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from simulators.scenario import FaultKind, Filters
 from tests.power import rig
 from tests.power.rig import at, fault, run, story

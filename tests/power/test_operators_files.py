@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from monitor import InputError
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import make_sensor
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import make_sensor
 from monitor.power.formats.comtrade_records import read_comtrade
 from monitor.power.formats.reading import read_grid
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from monitor import InputError
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.power.domain import DOMAIN
 from monitor.power.placement.visibility import visibility
 from simulators.scenario import FaultKind

@@ -14,7 +14,7 @@ from pandapower.control import SplineCharacteristic
 
 import monitor
 from monitor import InputError
-from monitor.core.packing import pack
+from monitor.core.runtime.packing import pack
 from monitor.power.formats.reading import read_grid
 from monitor.power.physics.flow import injections, solve
 from simulators.simulation import readings_frame

@@ -8,7 +8,7 @@ import pytest
 
 import monitor
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from tests.power import rig
 
 

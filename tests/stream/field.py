@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.wire import encode_frames
 from monitor.stream.wire.messages import Message
 from tests.stream.toy import START, Toy

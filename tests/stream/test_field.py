@@ -7,7 +7,7 @@ import pytest
 
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
 from monitor.core.commands import Repaired
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.kafka.reader import open_anomalies
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.wire.commands import encode_command

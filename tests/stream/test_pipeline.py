@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
 from monitor.core.commands import Acknowledge, PlannedWork
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.pipeline import alignment, framing
 from monitor.stream.pipeline.output import Rewind
 from monitor.stream.pipeline.pipeline import Pipeline

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.kafka.reader import open_anomalies
 from monitor.stream.pipeline import alignment, backfill
 from monitor.stream.pipeline.pipeline import Pipeline

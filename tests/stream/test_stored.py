@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from monitor.core.clock import DAY, HOUR, to_datetime
-from monitor.core.packing import unseal
-from monitor.core.readings import Readings
+from monitor.core.runtime.packing import unseal
+from monitor.core.telemetry.readings import Readings
 from monitor.model.replaying import replay
 from monitor.stream.kafka.cluster import Topic
 from monitor.stream.pipeline.pipeline import Pipeline

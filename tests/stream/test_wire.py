@@ -14,7 +14,7 @@ from hypothesis.extra.numpy import arrays
 from monitor.core.clock import HOUR, from_rfc3339
 from monitor.core.commands import Acknowledge, PlannedWork, Repaired, Resume, Switch
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.schemas import schemas
 from monitor.stream.wire import Decoder, encode_frames

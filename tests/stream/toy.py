@@ -11,10 +11,10 @@ import numpy as np
 
 from monitor.core.clock import DAY, HOUR, SECOND, from_rfc3339
 from monitor.core.detector import Detector
-from monitor.core.events import Candidate, Finding, Kind
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.reporting.events import Candidate, Finding, Kind
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 
 START = from_rfc3339("2025-03-01T00:00:00Z")
 # Values that make the detector fail, and hang.

@@ -8,7 +8,7 @@ import monitor
 from monitor.core.clock import DAY, HOUR, MINUTE
 from monitor.core.errors import InputError
 from monitor.core.files.readings_table import read_readings
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.water.hydraulics.paths import Paths
 from simulators.scenario import Fault, FaultKind
 from tests.water import town

@@ -11,7 +11,7 @@ from monitor.core.clock import DAY, HOUR
 from monitor.core.commands import Found, Legitimate, NothingFound, PlannedWork, Repaired, Setting, Swapped, Switch
 from monitor.core.errors import InputError
 from monitor.core.files.readings_table import read_readings
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from simulators.scenario import Fault, FaultKind
 from tests.water import town
 from tests.water.town import LIVE, SENSORS

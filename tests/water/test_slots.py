@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.core.clock import HOUR, MINUTE, SECOND, from_rfc3339
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.water.hydraulics.clock import DAY_S, HOUR_S, wall_seconds
 from monitor.water.twin.slots import SHORTEST_SLOT, Slots, Slotter, slot_length, to_slots
 

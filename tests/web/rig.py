@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 
 import numpy as np
 
-from monitor.core.assets import Assets, Node, SensorMark
 from monitor.core.clock import HOUR, from_rfc3339, to_datetime
-from monitor.core.events import Candidate, Event, Finding, Kind, Stage
-from monitor.core.sensors import Sensor, SensorKind, Site
-from monitor.core.serving import serving
+from monitor.core.maps.assets import Assets, Node, SensorMark
+from monitor.core.reporting.events import Candidate, Event, Finding, Kind, Stage
+from monitor.core.runtime.serving import serving
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.stream.wire.status import NetworkStatus, State
 from monitor.web.console.board import Board, wall_clock
 from monitor.web.console.readings import Plotted

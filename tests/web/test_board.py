@@ -8,7 +8,7 @@ import pytest
 from monitor import InputError
 from monitor.core.clock import DAY, HOUR, MINUTE, to_datetime
 from monitor.core.commands import Acknowledge
-from monitor.core.events import Kind, SearchArea
+from monitor.core.reporting.events import Kind, SearchArea
 from monitor.stream.wire.status import State, Work
 from monitor.web.console.board import Board
 from monitor.web.console.commands import Commands, origin_of

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from monitor import InputError
-from monitor.core.events import SearchArea
+from monitor.core.reporting.events import SearchArea
 from monitor.web.export.geojson import write_geojson
 from monitor.web.export.rows import selected
 from monitor.web.export.tables import write_csv, write_workbook

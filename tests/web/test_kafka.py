@@ -10,8 +10,8 @@ from confluent_kafka.admin import AdminClient
 from playwright.sync_api import expect
 
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
-from monitor.core.serving import serving
+from monitor.core.runtime.serving import serving
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.publisher import Publisher
 from monitor.stream.tools.control import send_command
 from monitor.web.console.board import Board, wall_clock

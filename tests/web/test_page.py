@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from monitor import InputError
-from monitor.core.assets import Assets, Link, Node
 from monitor.core.clock import HOUR, MINUTE
 from monitor.core.commands import Acknowledge, Found, Legitimate, NothingFound, Repaired, Setting, Swapped, Switch
-from monitor.core.district_figures import DistrictFigures
-from monitor.core.events import CallOut, SearchArea
+from monitor.core.maps.assets import Assets, Link, Node
+from monitor.core.reporting.district_figures import DistrictFigures
+from monitor.core.reporting.events import CallOut, SearchArea
 from monitor.web.console.board import wall_clock
 from monitor.web.console.commands import Commands
 from tests.incidents.town import TOWN

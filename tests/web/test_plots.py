@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.core.assets import SensorMark
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.maps.assets import SensorMark
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.axes import TimeAxis, ValueAxis
 from monitor.web.view.detail import Detail, plot_readings

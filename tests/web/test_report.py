@@ -9,12 +9,12 @@ import pytest
 from playwright.sync_api import expect
 
 from monitor import InputError
-from monitor.core.assets import Link
 from monitor.core.clock import HOUR, MINUTE
 from monitor.core.commands import PlannedWork
-from monitor.core.district_figures import DistrictFigures
-from monitor.core.events import CallOut
-from monitor.core.readings import Readings
+from monitor.core.maps.assets import Link
+from monitor.core.reporting.district_figures import DistrictFigures
+from monitor.core.reporting.events import CallOut
+from monitor.core.telemetry.readings import Readings
 from monitor.web.report import reporting
 from monitor.web.view.tape import Tape
 from tests.core.test_detector import LowPressure, hourly

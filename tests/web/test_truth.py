@@ -7,7 +7,7 @@ import pytest
 
 from monitor import InputError
 from monitor.core.clock import DAY, HOUR, SECOND, from_rfc3339
-from monitor.core.events import SearchArea
+from monitor.core.reporting.events import SearchArea
 from monitor.web.report.matching import score
 from monitor.web.report.truth import KnownFault, Truth, read_truth
 from simulators.scenario import FaultKind

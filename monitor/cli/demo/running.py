@@ -22,8 +22,8 @@ from aiohttp import web
 from monitor.cli.demo.preparing import prepare_city
 from monitor.cli.options import parse_time
 from monitor.cli.output import clock_face, event_line
-from monitor.core.readings import Readings
-from monitor.core.serving import serving
+from monitor.core.runtime.serving import serving
+from monitor.core.telemetry.readings import Readings
 from monitor.incidents.agent import run_agent
 from monitor.incidents.inputs import build_correlator
 from monitor.stream.connection import Connection

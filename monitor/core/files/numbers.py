@@ -8,7 +8,7 @@ import pandas as pd
 
 from monitor.core.arrays import Floats, Mask
 from monitor.core.errors import InputError
-from monitor.core.units import is_unit
+from monitor.core.telemetry.units import is_unit
 
 _TIDY = str.maketrans("−–", "--", " \t\u00a0\u202f\u2009'’")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")

@@ -9,7 +9,6 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names
 from monitor.core.files.readings.columns import READINGS_SCORE, ColumnFinder
@@ -17,9 +16,10 @@ from monitor.core.files.readings.merging import merged
 from monitor.core.files.readings.parsed_table import ParsedTable
 from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.tables import TableSource, open_tables
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
-from monitor.core.unit_screen import LEAST_SENSORS, LEAST_SHARE, UnitFaults, UnitScreen
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.screening.unit_screen import LEAST_SENSORS, LEAST_SHARE, UnitFaults, UnitScreen
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 
 ReadingsSource: TypeAlias = "TableSource | Sequence[TableSource]"
 

@@ -4,8 +4,8 @@ from monitor.core.errors import InputError
 from monitor.core.files.names import Names, fold
 from monitor.core.files.records import read_records
 from monitor.core.files.tables import TableSource
-from monitor.core.sensors import Catalogue, Sensor, SensorKind
-from monitor.core.units import make_sensor
+from monitor.core.telemetry.sensors import Catalogue, Sensor, SensorKind
+from monitor.core.telemetry.units import make_sensor
 
 COLUMNS = ("sensor", "kind", "element", "unit")
 MOST_SENSORS = 50_000

@@ -21,7 +21,7 @@ from monitor.core.arrays import Ints, Mask
 from monitor.core.errors import InputError
 from monitor.core.files.numbers import decimal_mark
 from monitor.core.files.text import encoding_of, existing_file
-from monitor.core.units import is_unit
+from monitor.core.telemetry.units import is_unit
 
 TableSource: TypeAlias = "str | os.PathLike[str] | pd.DataFrame"
 HeaderTest: TypeAlias = Callable[[Sequence[str]], int]

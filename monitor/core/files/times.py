@@ -21,7 +21,7 @@ from monitor.core.files.dates import ADVICE, in_english, read_dates
 from monitor.core.files.spill import SpillBuffer, Spilled
 from monitor.core.files.tables import distinct_texts
 from monitor.core.files.wall_clock import NO_TIME, WallClock, micros
-from monitor.core.table_format import ELAPSED_UNITS, TableFormat
+from monitor.core.telemetry.table_format import ELAPSED_UNITS, TableFormat
 
 # From 1990 to 2100, a count since 1970 is of a different size in each unit, so its size tells the unit.
 _EPOCH_SECONDS = (6.3e8, 4.1e9)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
-from monitor.core.sensors import Sensor
+from monitor.core.telemetry.sensors import Sensor
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -10,15 +10,15 @@ from copy import deepcopy
 
 import numpy as np
 
-from monitor.core.anomalies import Anomaly
 from monitor.core.arrays import Mask
 from monitor.core.clock import SECOND, Micros
 from monitor.core.detector import Detector
 from monitor.core.errors import InputError
-from monitor.core.events import Kind
 from monitor.core.files.names import Names, from_other_end
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.reporting.anomalies import Anomaly
+from monitor.core.reporting.events import Kind
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.power.detection import episodes, orders, recordings, steps, windows
 from monitor.power.detection.fitting import GAP, Parameters, heard_in
 from monitor.power.detection.frame_buffer import LOOKBACK, WINDOW_FRAMES, FrameBuffer

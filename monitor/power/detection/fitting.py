@@ -8,9 +8,9 @@ from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import SECOND, Micros
 from monitor.core.covariance import RollingCovariance
 from monitor.core.errors import InputError
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.power.detection import trend
 from monitor.power.diagnosis.clocks import delays_of
 from monitor.power.diagnosis.levels import level_of

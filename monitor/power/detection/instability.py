@@ -3,8 +3,8 @@
 import numpy as np
 
 from monitor.core.clock import SECOND, Micros
-from monitor.core.events import Finding, Kind, rank_candidates
-from monitor.core.readings import Readings
+from monitor.core.reporting.events import Finding, Kind, rank_candidates
+from monitor.core.telemetry.readings import Readings
 from monitor.power.detection import trend
 from monitor.power.detection.watch import Watch
 from monitor.power.diagnosis import stability

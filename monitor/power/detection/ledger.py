@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import Micros
-from monitor.core.events import Candidate, Finding, Kind, rank_candidates
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Candidate, Finding, Kind, rank_candidates
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, Verdict
 from monitor.power.physics.grid import Grid

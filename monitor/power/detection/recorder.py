@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from monitor.core.clock import Micros
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 
 MOST_PARTS = 16
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import SECOND, Micros
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.power.detection.watch import Episode, Watch
 from monitor.power.diagnosis.levels import level_of
 from monitor.power.diagnosis.waveforms.review import UNSEEN, Recording

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND, Micros
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.power.detection.recorder import Recorder
 from monitor.power.physics.ambient import LEAST_NOISE, quantiles
 from monitor.power.physics.angles import TURN, relative, wrap

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import SECOND, Micros
-from monitor.core.sensors import Site
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.telemetry.sensors import Site
 from monitor.power.detection.fitting import LEVEL_SPAN, SLOWEST_RECORDED, Learned
 from monitor.power.detection.frame_buffer import FrameBuffer
 from monitor.power.detection.ledger import EventEmitter, Ledger

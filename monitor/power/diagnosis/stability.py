@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.power.physics.ambient import medians
 from monitor.power.physics.angles import TURN, relative, wrap
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names, fold
-from monitor.core.sensors import Sensor, Site
-from monitor.core.units import conversion, is_unit
+from monitor.core.telemetry.sensors import Sensor, Site
+from monitor.core.telemetry.units import conversion, is_unit
 
 FASTEST_PHASORS = 250  # samples a second; faster records hold waveforms
 MOST_VALUES = 200_000_000  # the library allocates what the configuration announces

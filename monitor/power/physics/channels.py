@@ -8,7 +8,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.errors import InputError
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.power.physics.grid import Complexes, Grid
 
 UNITS = {

@@ -11,9 +11,9 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.core.domain import Placement
 from monitor.core.errors import InputError
-from monitor.core.progress import progress
-from monitor.core.sensors import Sensor, SensorKind, Site
-from monitor.core.units import make_sensor
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
+from monitor.core.telemetry.units import make_sensor
 from monitor.power.physics.ambient import energy_limit
 from monitor.power.physics.channels import UNITS, Channels, terminal_names
 from monitor.power.physics.grid import Grid

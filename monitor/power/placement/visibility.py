@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.special import expit
 
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.power.physics.ambient import Metric
 from monitor.power.physics.grid import Grid, components
 from monitor.power.physics.response import Response

@@ -10,7 +10,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.core.events import Event, Stage
+from monitor.core.reporting.events import Event, Stage
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import PATIENCE_SECONDS, Cluster
 from monitor.stream.kafka.polling import open_consumer, poll

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros, to_rfc3339
-from monitor.core.readings import column_moves
+from monitor.core.telemetry.readings import column_moves
 from monitor.stream.pipeline.clocks import Clocks, Excursion, Held, Probation, Stamp
 from monitor.stream.pipeline.framing import MOST_WAITING_VALUES, Framer, Framing, OpenFrame
 from monitor.stream.pipeline.output import Aligned, ClockFaults, Leap, Output, Rewind, Unused

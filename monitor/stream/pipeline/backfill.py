@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.core.clock import DAY, Micros
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 
 # Two weeks of frames five seconds apart.
 MOST_FRAMES_REMEMBERED = 250_000

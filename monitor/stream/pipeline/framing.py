@@ -17,7 +17,7 @@ from math import nan
 import numpy as np
 
 from monitor.core.clock import Micros, to_rfc3339
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.pipeline.backfill import Backfill
 from monitor.stream.pipeline.output import Backlog, Late, Output, Unused
 from monitor.stream.pipeline.watermark import Watermark

@@ -9,7 +9,7 @@ import numpy as np
 
 from monitor.core.arrays import Ints
 from monitor.core.clock import Micros
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.wire.rejections import Reason
 
 

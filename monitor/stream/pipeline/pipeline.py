@@ -9,9 +9,9 @@ from monitor.core.clock import HOUR, Micros
 from monitor.core.commands import Command
 from monitor.core.detector import Monitored, Status
 from monitor.core.errors import InputError
-from monitor.core.events import Event, Stage
-from monitor.core.packing import pack
-from monitor.core.readings import Readings
+from monitor.core.reporting.events import Event, Stage
+from monitor.core.runtime.packing import pack
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.pipeline.alignment import Aligner
 from monitor.stream.pipeline.arrivals import Coverage, Pauses, Starvation, patience
 from monitor.stream.pipeline.output import Backlog, ClockFaults, Late, Leap, Mark, Rewind, Unused

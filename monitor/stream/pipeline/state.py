@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from monitor.core.clock import Micros
-from monitor.core.events import Event
-from monitor.core.packing import unpack
+from monitor.core.reporting.events import Event
+from monitor.core.runtime.packing import unpack
 from monitor.stream.pipeline.alignment import Alignment
 from monitor.stream.pipeline.arrivals import Pauses
 from monitor.stream.pipeline.framing import OpenFrame

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from monitor.core.commands import Command
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster
 from monitor.stream.kafka.reader import read_batches

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from monitor.core.files.readings_table import ReadingsTable
 from monitor.core.files.recordings import recording_among
 from monitor.core.files.tables import TableSource
-from monitor.core.progress import progress
-from monitor.core.sensors import Site
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.publisher import Publisher
 from monitor.stream.tools.replay import messages_of_recording

@@ -12,9 +12,9 @@ from monitor.core.clock import HOUR, Micros
 from monitor.core.commands import Command, PlannedWork, Switch
 from monitor.core.detector import Monitored
 from monitor.core.errors import InputError
-from monitor.core.events import Event
-from monitor.core.progress import progress
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.runtime.progress import progress
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.kafka.reader import read_batches

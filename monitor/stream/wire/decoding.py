@@ -16,7 +16,7 @@ from msgspec.structs import astuple
 from monitor.core.clock import Micros
 from monitor.core.commands import Command
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.wire.commands import read_command
 from monitor.stream.wire.frames import HEADER, MAGIC, VALUE_TYPES, VERSION, Flaw, Frames
 from monitor.stream.wire.rejections import Reason

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from monitor.core.events import Event
+from monitor.core.reporting.events import Event
 
 EVENT_HEADERS = (("content-type", b"application/cloudevents+json; charset=UTF-8"),)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.stream.wire.rejections import Reason
 
 # Large enough that the cost of a message vanishes, small enough that one is a short turn for a detector.

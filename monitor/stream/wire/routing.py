@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.wire.messages import Message
 from monitor.stream.wire.shapes import Shape, kafka_fields, parse, records
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Meta
 
-from monitor.core.district_figures import DistrictFigures
+from monitor.core.reporting.district_figures import DistrictFigures
 
 T = TypeVar("T")
 Instant: TypeAlias = Annotated[datetime, Meta(tz=True)]

@@ -18,8 +18,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from monitor.core.errors import InputError
 from monitor.core.files.writing import move_durably
-from monitor.core.packing import seal, unseal
-from monitor.core.sensors import Site
+from monitor.core.runtime.packing import seal, unseal
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import without_secrets
 

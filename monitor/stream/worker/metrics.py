@@ -12,8 +12,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from monitor.core.clock import SECOND
-from monitor.core.events import Kind, Stage
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Kind, Stage
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.wire.rejections import Reason
 from monitor.stream.wire.status import State
 from monitor.stream.worker.status import Vitals

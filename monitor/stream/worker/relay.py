@@ -13,7 +13,7 @@ from threading import Thread
 from confluent_kafka import KafkaException, TopicPartition
 
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import PATIENCE_SECONDS, Cluster, Topic
 from monitor.stream.kafka.merging import MergedPartitions

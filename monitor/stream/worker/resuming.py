@@ -6,8 +6,8 @@ from typing import NamedTuple
 from aiokafka import TopicPartition
 
 from monitor.core.errors import InputError
-from monitor.core.events import Event
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.logs import log
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.worker.checkpoints import Checkpoint, CheckpointFolder, Found

@@ -10,8 +10,8 @@ from typing import TypeVar
 from aiokafka import TopicPartition
 
 from monitor.core.detector import Monitored
-from monitor.core.events import Event
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.reader import open_anomalies, read_events
 from monitor.stream.worker.checkpoints import CheckpointStore

@@ -9,7 +9,7 @@ import platformdirs
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.wire.shapes import Shape
 

@@ -10,8 +10,8 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 
 from monitor.core.clock import to_rfc3339
-from monitor.core.events import Event
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.kafka.cluster import Topic, home_partition
 from monitor.stream.logs import Throttle, log
 from monitor.stream.wire.events import EVENT_HEADERS, encode_event

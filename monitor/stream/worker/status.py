@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from monitor.core.clock import SECOND, to_datetime, to_micros
 from monitor.core.detector import Status
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.pipeline.arrivals import Coverage
 from monitor.stream.wire.status import NetworkStatus, State, Work
 

@@ -7,7 +7,7 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from monitor.core.serving import serving_on_this_loop
+from monitor.core.runtime.serving import serving_on_this_loop
 
 Probe = Callable[[], list[str]]
 """Lists what is wrong."""

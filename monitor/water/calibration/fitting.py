@@ -8,8 +8,8 @@ from scipy.linalg import cholesky, solve_triangular
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
 from monitor.core.errors import InputError
-from monitor.core.events import Candidate, rank_candidates
-from monitor.core.progress import progress
+from monitor.core.reporting.events import Candidate, rank_candidates
+from monitor.core.runtime.progress import progress
 from monitor.core.signatures import Match, log_total, match_positive, posterior
 from monitor.water.calibration.basis import LeakBasis, error_directions, leak_basis
 from monitor.water.calibration.closures import weigh_closures

@@ -3,9 +3,9 @@
 import numpy as np
 
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind
-from monitor.core.units import unit_scale
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind
+from monitor.core.telemetry.units import unit_scale
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.nominal import NominalRun
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.telemetry.sensors import Sensor, SensorKind
 from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.clock import DAY_S, HOUR_S
 from monitor.water.hydraulics.engine import Engine, SolverError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.telemetry.sensors import Sensor, SensorKind
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges
 from monitor.water.hydraulics.laplacian import Laplacian

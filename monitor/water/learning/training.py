@@ -12,7 +12,7 @@ from torch.nn.functional import mse_loss, softplus
 from torch.optim.adam import adam
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.water.learning.design import Design
 from monitor.water.learning.encoder import Autoencoder, decode, encode
 from monitor.water.learning.graph import Graph

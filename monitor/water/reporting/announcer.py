@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.clock import DAY, HOUR, Micros
 from monitor.core.commands import PlannedWork
-from monitor.core.events import Finding, Kind
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Finding, Kind
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import lasting
 from monitor.water.estimation.estimator import Estimator

@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, Micros
-from monitor.core.events import Finding, Kind, SearchArea, rank_candidates
+from monitor.core.reporting.events import Finding, Kind, SearchArea, rank_candidates
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import lasting
 from monitor.water.estimation.estimator import Estimator

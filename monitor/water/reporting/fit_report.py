@@ -6,8 +6,8 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import MINUTE, to_rfc3339
-from monitor.core.events import Candidate, rank_candidates
-from monitor.core.sensors import SensorKind
+from monitor.core.reporting.events import Candidate, rank_candidates
+from monitor.core.telemetry.sensors import SensorKind
 from monitor.water.calibration.fitting import Diagnosis
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.estimator import Estimator

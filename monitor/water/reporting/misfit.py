@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from math import inf
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.clock import DAY, HOUR, Micros
-from monitor.core.events import Finding, Kind
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Finding, Kind
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.estimator import Estimate
 from monitor.water.estimation.faults import Fault

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats
 from monitor.core.clock import DAY, HOUR, Micros
-from monitor.core.events import Kind
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Kind
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.faults import Fault
 from monitor.water.reporting.credence import credence, overlapping

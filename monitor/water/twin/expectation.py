@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from monitor.core.arrays import Floats
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 from monitor.water.twin.cache import grouped
 from monitor.water.twin.comparison import Recent, Twin
 from monitor.water.twin.linearisation import Amendment

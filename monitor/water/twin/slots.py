@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import MINUTE, Micros
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 
 # Demand changes little within this time, so faster readings are averaged.
 SHORTEST_SLOT = 15 * MINUTE

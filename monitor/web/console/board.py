@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from threading import RLock
 
 from monitor.core.clock import DAY, SECOND, Micros, to_micros
-from monitor.core.events import Event, Kind
+from monitor.core.reporting.events import Event, Kind
 from monitor.stream.wire.status import NetworkStatus
 from monitor.web.console.coverage import Coverage, coverage_of
 from monitor.web.console.history import History, Selection

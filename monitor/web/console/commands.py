@@ -18,7 +18,7 @@ from monitor.core.commands import (
 )
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names
-from monitor.core.sensors import Site
+from monitor.core.telemetry.sensors import Site
 from monitor.web.view.anomaly import AnomalyView
 
 

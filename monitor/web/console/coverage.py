@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from monitor.core.clock import Micros, to_datetime, to_micros
-from monitor.core.district_figures import DistrictFigures
+from monitor.core.reporting.district_figures import DistrictFigures
 from monitor.stream.wire.status import NetworkStatus, State, Work
 from monitor.web.view.network import NetworkView
 from monitor.web.view.words import ago, counted, local_time, sentence

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from monitor.core.clock import to_datetime
 from monitor.core.errors import InputError
-from monitor.core.events import Event
+from monitor.core.reporting.events import Event
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster
 from monitor.stream.kafka.reader import read_batches

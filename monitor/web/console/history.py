@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 import msgspec
 
 from monitor.core.clock import Micros
-from monitor.core.events import Event, Stage
+from monitor.core.reporting.events import Event, Stage
 from monitor.web.view.anomaly import network_name
 
 _STILL_OPEN = 1 << 62

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from monitor.core.clock import DAY, Micros, to_micros
-from monitor.core.events import Event, Kind
+from monitor.core.reporting.events import Event, Kind
 from monitor.web.console.board import Board, wall_clock
 from monitor.web.console.history import Selection
 from monitor.web.console.queue import Queue

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from monitor.core.events import Kind
+from monitor.core.reporting.events import Kind
 from monitor.web.view.anomaly import AnomalyView
 
 

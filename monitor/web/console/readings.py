@@ -12,10 +12,10 @@ from typing import Any
 from monitor.core.clock import DAY
 from monitor.core.detector import Detector
 from monitor.core.errors import InputError
-from monitor.core.events import Event
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Event
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.logs import log
 from monitor.stream.pipeline.stamps import CLOCK_TOLERANCE

@@ -5,7 +5,7 @@ from typing import Any
 
 from monitor.core.clock import to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.events import Event
+from monitor.core.reporting.events import Event
 from monitor.web.view.anomaly import network_name
 
 Row = dict[str, Any]

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from monitor.core.events import Event
 from monitor.core.files.writing import replacing
-from monitor.core.progress import progress
+from monitor.core.reporting.events import Event
+from monitor.core.runtime.progress import progress
 from monitor.web.report.coverage import ReplayCoverage
 from monitor.web.report.hit_rate import hit_rates
 from monitor.web.report.matching import SEARCH_RADIUS_M, score

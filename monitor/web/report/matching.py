@@ -13,7 +13,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from monitor.core.clock import DAY, HOUR, MINUTE, Micros
-from monitor.core.events import Event, Kind, Stage
+from monitor.core.reporting.events import Event, Kind, Stage
 from monitor.web.report.truth import KnownFault, Truth
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.network import Element, NetworkView

@@ -11,12 +11,12 @@ import pandas as pd
 
 from monitor.core.clock import DAY, Micros, from_rfc3339, to_datetime
 from monitor.core.errors import InputError
-from monitor.core.events import Kind, Role
 from monitor.core.files.names import Names, fold, from_other_end
 from monitor.core.files.records import read_records
 from monitor.core.files.tables import open_tables
 from monitor.core.files.text import existing_file
 from monitor.core.files.times import parse_times
+from monitor.core.reporting.events import Kind, Role
 from monitor.web.view.network import Element, NetworkView
 
 MOST_FAULTS = 100_000

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from monitor.core.clock import Micros
-from monitor.core.events import Event, Finding, Kind, Stage
+from monitor.core.reporting.events import Event, Finding, Kind, Stage
 from monitor.web.view.network import Element, NetworkView
 from monitor.web.view.words import labelled, quantity, sentence, spaced
 

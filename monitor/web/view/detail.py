@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, Self
 
-from monitor.core.events import Event, Stage
-from monitor.core.readings import Readings
+from monitor.core.reporting.events import Event, Stage
+from monitor.core.telemetry.readings import Readings
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.expectation import compare, window_of
 from monitor.web.view.network import NetworkView

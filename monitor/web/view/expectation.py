@@ -9,9 +9,9 @@ import pandas as pd
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import DAY, MINUTE, SECOND, Micros
-from monitor.core.events import Event, Kind, Stage
-from monitor.core.readings import Readings
-from monitor.core.sensors import Sensor, SensorKind, Site
+from monitor.core.reporting.events import Event, Kind, Stage
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.network import NetworkView
 

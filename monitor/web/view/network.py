@@ -8,11 +8,11 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from monitor.core.arrays import Floats
-from monitor.core.assets import Assets
 from monitor.core.detector import Monitored
-from monitor.core.events import Role, network_of
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.maps.assets import Assets
+from monitor.core.reporting.events import Role, network_of
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 
 # Coordinates become whole numbers up to this, which places a node to 10 cm in a city of 100 km.
 EXTENT = 1_000_000

@@ -9,8 +9,8 @@ import pandas as pd
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import DAY, HOUR, Micros
-from monitor.core.events import Event, Kind, Stage
-from monitor.core.sensors import SensorKind
+from monitor.core.reporting.events import Event, Kind, Stage
+from monitor.core.telemetry.sensors import SensorKind
 from monitor.web.view.anomaly import URGENCY, AnomalyView
 from monitor.web.view.axes import Tick, TimeAxis, ValueAxis, round_span
 from monitor.web.view.expectation import Comparison, Window

@@ -14,8 +14,8 @@ from monitor.core.arrays import Ints
 from monitor.core.clock import Micros
 from monitor.core.commands import PlannedWork
 from monitor.core.detector import Detector, Monitored, Status
-from monitor.core.events import Event, Stage
-from monitor.core.readings import Readings
+from monitor.core.reporting.events import Event, Stage
+from monitor.core.telemetry.readings import Readings
 
 
 class Tape:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names, fold
-from monitor.core.sensors import Site
-from monitor.core.units import conversion, is_unit
+from monitor.core.telemetry.sensors import Site
+from monitor.core.telemetry.units import conversion, is_unit
 
 # The usual titles of each column, the likeliest first.
 TITLES = {

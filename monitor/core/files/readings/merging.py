@@ -9,7 +9,7 @@ from monitor.core.arrays import Ints
 from monitor.core.clock import to_rfc3339
 from monitor.core.errors import InputError
 from monitor.core.files.spill import SpillBuffer, Spilled
-from monitor.core.readings import Readings
+from monitor.core.telemetry.readings import Readings
 
 ENTRY = np.dtype([("time", np.int64), ("sensor", np.int32), ("value", np.float64)])
 # Readings are dealt out into spans of time that hold about this many each, and one span is sorted at a time.

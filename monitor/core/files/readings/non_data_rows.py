@@ -9,7 +9,7 @@ from monitor.core.errors import InputError
 from monitor.core.files.names import fold
 from monitor.core.files.readings.columns import ValueColumn
 from monitor.core.files.tables import Table
-from monitor.core.units import is_unit
+from monitor.core.telemetry.units import is_unit
 
 _SUMMARY = r"(?i)\s*(?:totals?|sum|average|avg|mean|min(?:imum)?|max(?:imum)?|count)\W*$"
 

@@ -10,8 +10,8 @@ from monitor.core.errors import InputError, InputWarning
 from monitor.core.files.names import fold
 from monitor.core.files.readings.columns import Columns
 from monitor.core.files.tables import Table, distinct_texts
-from monitor.core.table_format import TableFormat
-from monitor.core.units import is_unit
+from monitor.core.telemetry.table_format import TableFormat
+from monitor.core.telemetry.units import is_unit
 
 ROWS_SAMPLED = 1000
 

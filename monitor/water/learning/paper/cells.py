@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.errors import InputError
-from monitor.core.sensors import SensorKind, Site
+from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.water.hydraulics.network import Network
 from monitor.water.hydraulics.paths import Paths
 from monitor.water.learning.graph import Graph

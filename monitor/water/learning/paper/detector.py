@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from monitor.core.clock import HOUR, Micros
 from monitor.core.detector import Detector
-from monitor.core.events import Finding, Kind, rank_candidates
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.reporting.events import Finding, Kind, rank_candidates
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.water.hydraulics.network import Network
 from monitor.water.learning.paper.cells import Cells
 from monitor.water.learning.paper.parameters import MEMORY_FRAMES, PaperParameters, Tally

@@ -8,10 +8,10 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, HOUR
 from monitor.core.errors import InputError
-from monitor.core.health import Patience
-from monitor.core.progress import progress
-from monitor.core.readings import Readings
-from monitor.core.sensors import Site
+from monitor.core.runtime.progress import progress
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import Site
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.engine import SolverError
 from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges, leakable_pipes

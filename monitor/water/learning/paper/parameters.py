@@ -6,8 +6,8 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import HOUR, Micros
-from monitor.core.health import Patience
-from monitor.core.readings import Readings
+from monitor.core.screening.health import Patience
+from monitor.core.telemetry.readings import Readings
 from monitor.water.learning.graph import Graph
 from monitor.water.learning.paper.classifier import NodeClassifier
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.progress import progress
+from monitor.core.runtime.progress import progress
 from monitor.water.hydraulics.network import Network
 from monitor.water.learning.design import Design
 from monitor.water.learning.forest import Forest

@@ -10,14 +10,14 @@ from math import log, pi
 
 import numpy as np
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import Micros
-from monitor.core.events import Candidate, Finding, Kind
-from monitor.core.health import held
-from monitor.core.readings import Readings
-from monitor.core.sensors import SensorKind, Site
-from monitor.core.units import unit_scale
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Candidate, Finding, Kind
+from monitor.core.screening.health import held
+from monitor.core.telemetry.readings import Readings
+from monitor.core.telemetry.sensors import SensorKind, Site
+from monitor.core.telemetry.units import unit_scale
 
 PRESSURE_UNITS = ("m", "psi", "ft", "bar", "kPa", "MPa", "mbar", "Pa")
 # A pressure's size is its highest in the history. Between these shares of that, it is as expected.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from monitor.core.events import Role
+from monitor.core.reporting.events import Role
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from functools import cache
 
 from monitor.core.errors import InputError
-from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.telemetry.sensors import Sensor, SensorKind
 
 _INSIDE_UNITS = {
     SensorKind.PRESSURE: ("m", "mH2O"),

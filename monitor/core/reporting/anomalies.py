@@ -21,7 +21,7 @@ import numpy as np
 
 from monitor.core.clock import DAY, Micros
 from monitor.core.errors import InputError
-from monitor.core.events import CallOut, Candidate, Event, Finding, SearchArea, Stage, network_of
+from monitor.core.reporting.events import CallOut, Candidate, Event, Finding, SearchArea, Stage, network_of
 
 # Well inside Kafka's default retention of seven days, so a topic always holds every open anomaly.
 REMIND_AFTER = 3 * DAY

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.clock import DAY, SECOND, Micros
-from monitor.core.events import Candidate, Finding, Kind
-from monitor.core.readings import Readings
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Candidate, Finding, Kind
+from monitor.core.telemetry.readings import Readings
 
 # A spell is a fault when it lasts this many times the longest one in the history...
 TIMES_LONGEST_SPELL = 3

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.sparse.linalg import splu
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.assets import Assets, SensorMark
-from monitor.core.sensors import Sensor, SensorKind
+from monitor.core.maps.assets import Assets, SensorMark
+from monitor.core.telemetry.sensors import Sensor, SensorKind
 
 PIVOTS = 50
 STRESS_ROUNDS = 60

@@ -14,9 +14,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from monitor.core.anomalies import Anomaly, AnomalyBook, subject_meant
 from monitor.core.arrays import Mask
-from monitor.core.call_outs import score
 from monitor.core.clock import DAY, Micros
 from monitor.core.commands import (
     AboutAnomaly,
@@ -34,15 +32,17 @@ from monitor.core.commands import (
     Swapped,
     Switch,
 )
-from monitor.core.district_figures import DistrictFigures
+from monitor.core.detector.journal import Journal
 from monitor.core.errors import InputError
-from monitor.core.events import Event, Kind
-from monitor.core.health import Patience, SensorHealth
-from monitor.core.journal import Journal
-from monitor.core.packing import pack, unpack
-from monitor.core.readings import Readings, column_moves
-from monitor.core.sensors import Site
-from monitor.core.unit_screen import UnitFaults, UnitScreen
+from monitor.core.reporting.anomalies import Anomaly, AnomalyBook, subject_meant
+from monitor.core.reporting.call_outs import score
+from monitor.core.reporting.district_figures import DistrictFigures
+from monitor.core.reporting.events import Event, Kind
+from monitor.core.runtime.packing import pack, unpack
+from monitor.core.screening.health import Patience, SensorHealth
+from monitor.core.screening.unit_screen import UnitFaults, UnitScreen
+from monitor.core.telemetry.readings import Readings, column_moves
+from monitor.core.telemetry.sensors import Site
 
 Memory = TypeVar("Memory")
 

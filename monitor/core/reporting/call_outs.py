@@ -1,7 +1,7 @@
 """Scoring a crew's report against what had been claimed, so that users can check the probabilities."""
 
 from monitor.core.commands import CrewReport, Found, Legitimate, NothingFound
-from monitor.core.events import CallOut, Finding
+from monitor.core.reporting.events import CallOut, Finding
 
 
 def score(report: CrewReport, finding: Finding) -> CallOut:

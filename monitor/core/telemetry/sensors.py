@@ -8,7 +8,7 @@ from urllib.parse import quote
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.table_format import TableFormat
+from monitor.core.telemetry.table_format import TableFormat
 
 
 class SensorKind(StrEnum):

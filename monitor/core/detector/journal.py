@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
-from monitor.core.anomalies import AnomalyBook
 from monitor.core.clock import DAY, SECOND, Micros
 from monitor.core.commands import PlannedWork, Switch
 from monitor.core.errors import InputError
-from monitor.core.readings import Readings
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.telemetry.readings import Readings
 
 MOST_SCHEDULED = 1000
 # A detector may go over its readings again for this long, and must still know what was done when.

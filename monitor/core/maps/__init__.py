@@ -1,0 +1,1 @@
+"""A network as it is drawn: nodes, links and sensors with coordinates."""

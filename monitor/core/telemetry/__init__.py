@@ -1,0 +1,1 @@
+"""What is measured: sensors, their units, and frames of readings."""
