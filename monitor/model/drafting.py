@@ -15,6 +15,7 @@ from monitor.core.files.numbers import parse_numbers, split_unit
 from monitor.core.files.readings.columns import READINGS_SCORE, UNIT_SUFFIX, ColumnFinder
 from monitor.core.files.sensor_table import COLUMNS
 from monitor.core.files.tables import Table, TableSource, open_tables
+from monitor.core.screening.sizes import RIVAL_UNITS, likely_units
 from monitor.core.telemetry.sensors import Catalogue, SensorKind, Site
 from monitor.core.telemetry.table_format import TableFormat
 from monitor.core.telemetry.units import is_unit, make_sensor, unit_scale
@@ -32,12 +33,6 @@ _TAG_WORDS = {
     SensorKind.LEVEL: r"l|lt|lit|level|lvl",
     SensorKind.FLOW: r"q|f|ft|fit|fm|flow\w*|inflow",
     SensorKind.PRESSURE: r"p|pt|pit|press\w*",
-}
-# The units that the size of the values can tell apart.
-_LIKELY_UNITS = {
-    SensorKind.PRESSURE: ("m", "psi", "ft", "bar", "kPa"),
-    SensorKind.LEVEL: ("m", "ft", "cm"),
-    SensorKind.FLOW: ("m3/h", "L/s", "gpm", "MLD", "m3/d", "m3/s"),
 }
 _NO_SENSOR = re.compile(r"(quality|status)(\.\d+)?\W*$|^(unnamed.*|index|)$", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\W\d_]+|\d+")
@@ -160,13 +155,11 @@ def _guess_units(rows: Sequence[_Row], domain: Domain[Any, Any], network: object
             expected = np.quantile(np.abs(run.values), 0.75, axis=0)
     for kind in {sensor.kind for sensor in sensors}:
         alike = [(row, size) for row, size in zip(rows, expected, strict=True) if row.kind == kind]
-        scales = [size / row.size for row, size in alike if size > 0 and row.size > 0]
+        ratios = [row.size / size for row, size in alike if size > 0 and row.size > 0]
         unit, reason = catalogue.units[kind], "the default"
-        if scales and kind in _LIKELY_UNITS:
-            misfits = {
-                each: abs(np.log(unit_scale(kind, each) / np.median(scales))) for each in (unit, *_LIKELY_UNITS[kind])
-            }
-            unit, reason = min(misfits, key=misfits.__getitem__), "from the size of the values"
+        if ratios and kind in RIVAL_UNITS:
+            ratio = float(np.median(ratios)) * unit_scale(kind, unit)
+            unit, reason = likely_units(kind, unit, ratio)[0], "from the size of the values"
         elif kind == SensorKind.VOLTAGE:
             unit, reason = (
                 ("pu", "kV", "V")[int(np.searchsorted([2, 1000], alike[0][0].size))],

@@ -19,13 +19,13 @@ from monitor.core.files.names import Names
 from monitor.core.files.readings_table import ReadingsSource, read_readings
 from monitor.core.files.sensor_table import default_sensors, read_sensors
 from monitor.core.files.tables import TableSource
+from monitor.core.screening.sizes import usual_sizes
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Sensor, Site
 from monitor.core.telemetry.table_format import TableFormat
 from monitor.model.domains import DISTRICTS, domain_for, domain_of, domain_without_network
 from monitor.model.model import Model
 from monitor.model.networks import NetworkSource, network_file
-from monitor.model.sizes import usual_sizes
 from monitor.model.sources import tables_of
 from monitor.model.store import check_destination, name_faults
 

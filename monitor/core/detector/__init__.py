@@ -1,5 +1,9 @@
-"""The detector protocol: readings and commands in, events out, with no I/O and no clock."""
+"""The detector protocol: readings and commands in, events out, with no I/O and no clock.
 
-from monitor.core.detector.base import Detector, Monitored, Status
+A domain subclasses `Detector` and fills in the hooks of `base.py`. The rest is the same for all domains: `frames.py`
+takes readings, `operators.py` takes commands, and `snapshots.py` saves and resumes.
+"""
+
+from monitor.core.detector.frames import Detector, Monitored, Status
 
 __all__ = ["Detector", "Monitored", "Status"]

@@ -1,7 +1,6 @@
 """Readings from one table or several, checked in full before the first frame is given out."""
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from typing import TypeAlias
@@ -16,8 +15,7 @@ from monitor.core.files.readings.merging import merged
 from monitor.core.files.readings.parsed_table import ParsedTable
 from monitor.core.files.spill import SpillBuffer
 from monitor.core.files.tables import TableSource, open_tables
-from monitor.core.reporting.anomalies import AnomalyBook
-from monitor.core.screening.unit_screen import LEAST_SENSORS, LEAST_SHARE, UnitFaults, UnitScreen
+from monitor.core.screening.unit_screen import check_units
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Site
 
@@ -26,7 +24,6 @@ ReadingsSource: TypeAlias = "TableSource | Sequence[TableSource]"
 # Frames times sensors. At 8 bytes each, this bounds the temporary file that a merge needs.
 MOST_MERGED_CELLS = 4_000_000_000
 STRANGERS_SHOWN = 5
-FRAMES_SAMPLED = 24
 
 
 def read_readings(source: ReadingsSource, site: Site, role: str = "readings") -> Iterator[Readings]:
@@ -72,7 +69,7 @@ class ReadingsTable:
         if self._batches and not (all(part.has_whole_frames for part in parts) and self._rising()):
             self._merge(parts, spill)
         if site.usual_sizes and self._batches:
-            self._check_units(next(iter(self)))
+            check_units(next(iter(self)), site, self._name)
         self.frames = sum(len(times()) for times, _ in self._batches)
 
     def __iter__(self) -> Iterator[Readings]:
@@ -96,18 +93,6 @@ class ReadingsTable:
                     "round the sensors' times to a common step, or give the readings in parts"
                 )
             self._batches.append((spill.put(batch.times), spill.put(batch.values)))
-
-    def _check_units(self, readings: Readings) -> None:
-        """Refuse what a detector would take for a unit fault in most of a kind's sensors."""
-        book, site = AnomalyBook(self._site.source), self._site
-        UnitScreen(site).screen(readings[:FRAMES_SAMPLED].scaled(site.scales()), state := UnitFaults(), book)
-        for kind, count in Counter(site.sensors[column].kind for column in state.faults).items():
-            if count >= max(LEAST_SENSORS, LEAST_SHARE * len(site.columns(kind))):
-                unit = book.listed()[0].finding.evidence["likely_unit"]
-                raise InputError(
-                    f"{self._name}: the {kind}s are not of their usual size, but usual in {unit}. Give the unit in "
-                    f"each title, as in 'P1 [{unit}]', or in the sensor table for a new fit"
-                )
 
     def _require(self, found: Collection[int | None], strangers: list[str]) -> None:
         others = Names(strangers)

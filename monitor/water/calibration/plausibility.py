@@ -3,19 +3,15 @@
 import numpy as np
 
 from monitor.core.errors import InputError
+from monitor.core.screening.sizes import likely_units
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import SensorKind
-from monitor.core.telemetry.units import unit_scale
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.nominal import NominalRun
 
-# For each kind: the units that are mistaken for each other, by what factor a model may be off without that being
-# the cause, and how closely the other unit must then fit.
-_SUSPECTS = {
-    SensorKind.PRESSURE: (("m", "psi", "ft", "bar", "kPa", "MPa", "mbar"), 1.3, 1.12),
-    SensorKind.LEVEL: (("m", "ft", "cm", "mm"), 2.0, 1.6),
-    SensorKind.FLOW: (("m3/h", "L/s", "gpm", "L/min", "m3/d", "MLD", "MGD", "m3/s"), 2.7, 1.6),
-}
+# For each kind: by what factor a model may be off without a wrong unit being the cause, and how closely another unit
+# must then fit.
+_TOLERANCES = {SensorKind.PRESSURE: (1.3, 1.12), SensorKind.LEVEL: (2.0, 1.6), SensorKind.FLOW: (2.7, 1.6)}
 # Modelled values below these say too little: a pressure or level in m, and a flow as a share of the demand.
 LEAST_PRESSURE_M = 10.0
 LEAST_LEVEL_M = 1.0
@@ -60,7 +56,7 @@ def check_history(instruments: Instruments, history: Readings, nominal: NominalR
                     reachable.add(sensor.name)
     faults = []
     for (kind, unit), group in ratios.items():
-        ratio, tolerated = float(np.median(list(group.values()))), _SUSPECTS[kind][1]
+        ratio, tolerated = float(np.median(list(group.values()))), _TOLERANCES[kind][0]
         if likely := _likely_unit(kind, unit, ratio, tolerated if len(group) > 2 else max(tolerated, LONE_FACTOR)):
             names = ", ".join(list(group)[:5]) + (f" and {len(group) - 5} more" if len(group) > 5 else "")
             faults.append(f"{names}: {ratio:.3g} times the model's {kind} if in {unit}, but plausible in {likely}")
@@ -74,9 +70,7 @@ def check_history(instruments: Instruments, history: Readings, nominal: NominalR
         raise InputError("the history is not in the units of the sensor table", faults)
 
 
-def _likely_unit(kind: SensorKind, declared: str, ratio: float, tolerated: float) -> str | None:
-    units, _, fitting = _SUSPECTS[kind]
-    if abs(np.log(ratio)) < np.log(tolerated):
-        return None
-    misses = {unit: abs(np.log(ratio * unit_scale(kind, unit) / unit_scale(kind, declared))) for unit in units}
-    return " or ".join(unit for unit in sorted(units, key=misses.__getitem__) if misses[unit] < np.log(fitting)) or None
+def _likely_unit(kind: SensorKind, declared: str, ratio: float, tolerated: float) -> str:
+    if 1 / tolerated < ratio < tolerated:
+        return ""
+    return " or ".join(likely_units(kind, declared, ratio, within=_TOLERANCES[kind][1]))
