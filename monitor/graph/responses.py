@@ -12,7 +12,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
@@ -41,12 +41,16 @@ def inverse_of(graph: Graph, solve: Solver) -> Floats:
     return np.ascontiguousarray(solve(np.eye(graph.nodes, order="F")).T)
 
 
+def factorise(matrix: sparse.csc_array) -> SuperLU:
+    """Factorise a matrix with a network's symmetric pattern, in an order that keeps the factors sparse."""
+    return splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
+
+
 def _factorised(matrix: sparse.csc_array) -> Solver:
     try:
-        factors = splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
+        return factorise(matrix).solve
     except RuntimeError:
         raise InputError("the graph's weights cancel, so that its Laplacian can't be inverted") from None
-    return factors.solve
 
 
 class Transfer(Protocol):

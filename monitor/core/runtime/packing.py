@@ -64,14 +64,21 @@ def _check_fields(stored: object, value: Any) -> None:
     elif isinstance(stored, dict) and isinstance(value, dict):
         pairs = zip(stored.values(), value.values(), strict=False)
     elif isinstance(stored, dict):
-        known = getattr(value, "__struct_fields__", None) or value.__dataclass_fields__
+        known = _attributes(type(value))
         if unknown := stored.keys() - {*known, *getattr(value, "RETIRED_FIELDS", ())}:
             names = ", ".join(sorted(map(str, unknown)))
             raise InputError(f"stored {type(value).__name__} has fields that this release doesn't know: {names}")
-        pairs = ((part, getattr(value, name)) for name, part in stored.items() if name in known)
+        pairs = ((part, getattr(value, known[name])) for name, part in stored.items() if name in known)
     for part, became in pairs:
         if isinstance(part, dict | list):
             _check_fields(part, became)
+
+
+def _attributes(kind: Any) -> dict[str, str]:
+    """Map each stored name to its attribute. They differ where a `msgspec.Struct` keeps an old name in storage."""
+    if issubclass(kind, msgspec.Struct):
+        return dict(zip(kind.__struct_encode_fields__, kind.__struct_fields__, strict=True))
+    return {name: name for name in kind.__dataclass_fields__}
 
 
 def _encode_numpy(value: object) -> object:

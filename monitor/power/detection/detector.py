@@ -20,7 +20,7 @@ from monitor.core.reporting.events import Kind
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Site
 from monitor.power.detection import episodes, orders, recordings, steps, windows
-from monitor.power.detection.fitting import GAP, Parameters, heard_in
+from monitor.power.detection.fitting import GAP, Parameters, without_lost_phasors
 from monitor.power.detection.frame_buffer import LOOKBACK, WINDOW_FRAMES, FrameBuffer
 from monitor.power.detection.jumps import first_jump, increments_of
 from monitor.power.detection.ledger import Ledger
@@ -32,7 +32,7 @@ SLOWEST_STEP = 0.15 * SECOND  # between frames; slower ones can't see the instan
 RECORDED = 3 * SECOND  # before the latest frame, or before an episode's trigger
 LONGEST_HOLE = 0.4 * SECOND  # in the frames of an episode; a longer one ends it
 STEP_WIDTH = 4 * SECOND // 10  # before a trigger of the trend, in which its step may lie
-FORETHOUGHT = 0.25 * SECOND  # before a level is due: several times what preparing for it takes
+PREPARE_AHEAD = 0.25 * SECOND  # before a level is due: several times what preparing for it takes
 
 
 class PowerDetector(Detector[Memory]):
@@ -85,7 +85,7 @@ class PowerDetector(Detector[Memory]):
     def _switch(self, element: str, closed: bool, time: Micros) -> bool:
         self._watch.book = self.book
         was_closed = orders.order(self._watch, self._branch(element), closed, time)
-        self._watch.pre_events.put_away()
+        self._watch.pre_events.drop_factors()
         return was_closed
 
     def _branch(self, element: str) -> int:
@@ -104,7 +104,7 @@ class PowerDetector(Detector[Memory]):
 
     def _statistics(self) -> dict[str, float]:
         """Each test's latest energy over its threshold."""
-        buffer, metric, step_ratio = self.memory.tape, self._watch.metric, 0.0
+        buffer, metric, step_ratio = self.memory.buffer, self._watch.metric, 0.0
         if metric and len(buffer) > 1:
             step_ratio = (
                 metric.energy(increments_of(buffer, np.array([len(buffer) - 1]), metric.islands))[0] / metric.limit
@@ -113,32 +113,32 @@ class PowerDetector(Detector[Memory]):
 
     def _observe(self, readings: Readings) -> None:
         self._watch.book = self.book
-        readings = heard_in(readings, self._watch.channels, self.memory.learned.moving)
+        readings = without_lost_phasors(readings, self._watch.channels, self.memory.learned.moving)
         taken, frames = 0, len(readings)
         while taken < frames:
             taken += self._advance(readings[taken:] if taken else readings)
         self._prepare()
-        self._watch.pre_events.put_away()
+        self._watch.pre_events.drop_factors()
 
     def _prepare(self) -> None:
         """Spend the wait for the next frames on the decision that they will bring. It comes sooner, and is the same."""
         memory = self.memory
-        awaited = memory.jump or memory.aftermath
+        awaited = memory.jump or memory.post_event
         if awaited is self._prepared_for:
             return
         if memory.jump:
             steps.prepare(self._watch, memory.jump)
-        elif memory.aftermath and not memory.episode:
-            if memory.due - memory.tape.times[-1] > FORETHOUGHT:
+        elif memory.post_event and not memory.episode:
+            if memory.due - memory.buffer.times[-1] > PREPARE_AHEAD:
                 return
-            windows.prepare(self._watch, memory.aftermath)
+            windows.prepare(self._watch, memory.post_event)
         elif memory.episode:
             return
         self._prepared_for = awaited
 
     def _advance(self, readings: Readings) -> int:
         """Take frames up to the next one that decides something, and return how many."""
-        watch, memory, buffer, times = self._watch, self.memory, self.memory.tape, readings.times
+        watch, memory, buffer, times = self._watch, self.memory, self.memory.buffer, readings.times
         longest = max(GAP * memory.learned.interval, LONGEST_HOLE if memory.episode else 0)
         if not len(buffer) or times[0] - buffer.times[-1] > longest:
             self._cross_gap(int(times[0]))
@@ -163,7 +163,7 @@ class PowerDetector(Detector[Memory]):
 
     def _watch_for_steps(self, readings: Readings, start: int) -> int:
         """The `readings` are on the tape from `start` on."""
-        watch, memory, buffer = self._watch, self.memory, self.memory.tape
+        watch, memory, buffer = self._watch, self.memory, self.memory.buffer
         jump = first_jump(buffer, start, watch.metric) if watch.metric and not watch.out_of_step else None
         if jump is not None:
             readings = readings[: jump + 1 - start]
@@ -174,7 +174,7 @@ class PowerDetector(Detector[Memory]):
             memory.due = now + SHORT_WINDOW
         if memory.look is not None and now >= memory.look:
             memory.look, step = None, step or recordings.faint_step(watch)
-        elif alarm == Alarm.FAINT and memory.look is None and not memory.aftermath:
+        elif alarm == Alarm.FAINT and memory.look is None and not memory.post_event:
             memory.look = now + recordings.LOOK_AFTER
         if jump == start + count - 1:
             self._begin_jump()
@@ -199,11 +199,11 @@ class PowerDetector(Detector[Memory]):
     def _close_before(self, time: Micros) -> None:
         """Close the window before a step, so that the baseline is fresh. After an event, it has to stay."""
         memory = self.memory
-        if (stop := int(memory.tape.times.searchsorted(time))) > memory.window_start and not memory.aftermath:
-            windows.close_window(self._watch, stop, self._watch.now, startled=True)
+        if (stop := int(memory.buffer.times.searchsorted(time))) > memory.window_start and not memory.post_event:
+            windows.close_window(self._watch, stop, self._watch.now, cut_short=True)
 
     def _cross_gap(self, time: Micros) -> None:
-        watch, memory, buffer = self._watch, self.memory, self.memory.tape
+        watch, memory, buffer = self._watch, self.memory, self.memory.buffer
         interrupted = memory.episode is not None
         episodes.end(watch)
         if len(buffer) == 1:  # two gaps in a row are a slower stream
@@ -212,7 +212,7 @@ class PowerDetector(Detector[Memory]):
             watch.close_after(time, SHORT_WINDOW)
             return
         # An event that a gap cuts short is left to the covariance test, against the baseline from before it.
-        if len(buffer) > memory.window_start and not (memory.jump or memory.aftermath or interrupted):
+        if len(buffer) > memory.window_start and not (memory.jump or memory.post_event or interrupted):
             windows.close_window(watch, len(buffer), time)
         buffer.keep(0, 0)
         memory.jump, memory.look, memory.window_start = None, None, 0
@@ -220,7 +220,7 @@ class PowerDetector(Detector[Memory]):
 
     def _begin_jump(self) -> None:
         """Start on the jump in the buffer's last frame."""
-        watch, memory, buffer = self._watch, self.memory, self.memory.tape
+        watch, memory, buffer = self._watch, self.memory, self.memory.buffer
         onset, memory.look = int(buffer.times[-1]), None
         self._close_before(onset)
         buffer.keep(max(0, len(buffer) - 1 - LOOKBACK), len(buffer))

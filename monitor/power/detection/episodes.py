@@ -18,7 +18,7 @@ from monitor.power.diagnosis.waveforms.transients import REACH, Transient
 from monitor.power.physics import flow
 
 FIRST_LOOK = 6 * SECOND // 10  # after the trigger, when the transients are timed
-RIPE = 0.92  # s after a transient began, when it is reviewed
+REVIEW_AFTER = 0.92  # s after a transient began, when it is reviewed
 QUIET = 11 * SECOND // 10  # more without another, which end the episode; a single pole recloses after about a second
 SAME_TIME = SECOND // 10  # by which a transient's start may differ between two looks
 RINGING = SECOND // 5  # after a transient, before the frames are of use to the next episode
@@ -38,7 +38,7 @@ LONE_CERTAINTY = 0.95  # claimed for a clock's jump when nothing else moved
 
 def follows_fault(watch: Watch, trigger: Micros) -> bool:
     """Say whether a step may be the reclosing after a short circuit for which the step test named no line."""
-    earlier = watch.memory.aftermath
+    earlier = watch.memory.post_event
     if not (watch.records and earlier and earlier.fault and earlier.comparable) or earlier.switched:
         return False
     return RINGING < trigger - earlier.onset < LONGEST_DEAD_TIME
@@ -46,9 +46,9 @@ def follows_fault(watch: Watch, trigger: Micros) -> bool:
 
 def begin(watch: Watch, trigger: Micros) -> None:
     memory = watch.memory
-    episode = Episode(trigger, trigger + FIRST_LOOK, memory.ledger.closed.copy(), memory.tape.jumped + RINGING)
-    if memory.aftermath and follows_fault(watch, trigger):
-        episode.trigger, memory.aftermath = memory.aftermath.onset, None
+    episode = Episode(trigger, trigger + FIRST_LOOK, memory.ledger.closed.copy(), memory.buffer.jumped + RINGING)
+    if memory.post_event and follows_fault(watch, trigger):
+        episode.trigger, memory.post_event = memory.post_event.onset, None
         episode.earliest = episode.trigger - BEFORE + SECOND // 2  # the recorder has let go of older frames
     memory.look, memory.episode = None, episode
 
@@ -72,13 +72,13 @@ def end(watch: Watch) -> None:
     if episode is None:
         return
     memory.episode = None
-    memory.tape.keep(max(0, len(memory.tape) - LOOKBACK), len(memory.tape))
-    memory.window_start = len(memory.tape)
+    memory.buffer.keep(max(0, len(memory.buffer) - LOOKBACK), len(memory.buffer))
+    memory.window_start = len(memory.buffer)
     if episode.verdict is None:
-        memory.due = max(memory.due, watch.now + SHORT_WINDOW // 2) if memory.aftermath else watch.now + SHORT_WINDOW
+        memory.due = max(memory.due, watch.now + SHORT_WINDOW // 2) if memory.post_event else watch.now + SHORT_WINDOW
         return
-    alone = memory.aftermath is None
-    post_event = watch.expect_level(episode.onset, memory.tape.jumped)
+    alone = memory.post_event is None
+    post_event = watch.expect_level(episode.onset, memory.buffer.jumped)
     if alone:
         post_event.closed = episode.closed
     # If a second event could not be explained, the level may yet show it together with the first.
@@ -92,15 +92,17 @@ def _next_look(watch: Watch, episode: Episode, recording: Recording, transients:
     """Review the episode if it is time, and return when to look again, or None if it is over."""
     now, latest = watch.now, episode.trigger + LONGEST
     delay = int(watch.memory.learned.delays.max(initial=0)) * SECOND
-    first_ripe, ripe = (min(recording.time(each.start + RIPE), latest) for each in (transients[0], transients[-1]))
-    quiet = min(ripe + QUIET, latest) + delay
+    first_due, last_due = (
+        min(recording.time(each.start + REVIEW_AFTER), latest) for each in (transients[0], transients[-1])
+    )
+    quiet = min(last_due + QUIET, latest) + delay
     if episode.reviewed is None:
         # The swings after an event can grow quickly enough to set off the trigger, but they hold no step.
-        if watch.memory.aftermath and max(each.strength for each in transients) < 1:
+        if watch.memory.post_event and max(each.strength for each in transients) < 1:
             return None
-        if now < first_ripe:
-            return first_ripe
-    elif episode.reviewed >= ripe - SAME_TIME:
+        if now < first_due:
+            return first_due
+    elif episode.reviewed >= last_due - SAME_TIME:
         if now < quiet - SAME_TIME:
             return quiet
         if not episode.settled:
@@ -109,11 +111,11 @@ def _next_look(watch: Watch, episode: Episode, recording: Recording, transients:
                 watch, episode, late or recording, late.transients(episode.trigger) if late else transients, bool(late)
             )
         return None
-    elif now < ripe:
-        return ripe
+    elif now < last_due:
+        return last_due
     if not _review(watch, episode, recording, transients):
         return None
-    return ripe if now < ripe - SAME_TIME else quiet
+    return last_due if now < last_due - SAME_TIME else quiet
 
 
 def _review(
@@ -126,7 +128,7 @@ def _review(
     reviewer = Reviewer(flow.switched(watch.case, episode.closed), recording, watch.hints(episode.closed))
     earlier = episode.verdict
     if afresh:
-        early = min(stop, transients[0].start + RIPE - UNSEEN)
+        early = min(stop, transients[0].start + REVIEW_AFTER - UNSEEN)
         within = [each for each in transients[1:] if each.end < early - UNSEEN]
         earlier = reviewer.review([transients[0], *within], early).verdict
     review = reviewer.review(transients, stop, earlier)
@@ -139,7 +141,7 @@ def _review(
     at = max(foreign.index(True), 1)
     own, other = review.transients[:at], review.transients[at]
     _write(watch, episode, reviewer.review(own, other.start - UNSEEN, episode.verdict), recording)
-    watch.memory.tape.jumped = recording.time(min(own[-1].end, other.start - LEAD))
+    watch.memory.buffer.jumped = recording.time(min(own[-1].end, other.start - LEAD))
     end(watch)
     begin(watch, recording.time(other.middle))
     return False
@@ -179,7 +181,7 @@ def _write(watch: Watch, episode: Episode, review: Review, recording: Recording)
     if first:
         episode.onset = min(recording.time(review.transients[0].middle), episode.trigger)
     episode.verdict, episode.settled = verdict, review.settled
-    watch.memory.tape.jumped = recording.time(review.transients[-1].end)
+    watch.memory.buffer.jumped = recording.time(review.transients[-1].end)
     emitter = watch.emitter(review.grid, watch.now, episode.onset, {"test": "waveform", "after_fault": review.faulted})
     back, going_on = verdict.probability(Cause.RECLOSING) > verdict.probability(Cause.SWITCHING), True
     if line is not None and not back and (not episode.closed[line] or line in watch.memory.ledger.orders):

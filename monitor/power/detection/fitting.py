@@ -16,7 +16,7 @@ from monitor.power.diagnosis.clocks import delays_of
 from monitor.power.diagnosis.levels import level_of
 from monitor.power.diagnosis.topology import corrected_topology
 from monitor.power.physics import flow
-from monitor.power.physics.ambient import Ambient, LoadShape
+from monitor.power.physics.ambient import AmbientCovariance, LoadShape
 from monitor.power.physics.angles import TURN, relative
 from monitor.power.physics.channels import Channels
 from monitor.power.physics.currents import Currents
@@ -43,8 +43,8 @@ class Learned:
 
     interval: Micros
     """The usual time between frames, or 0 if none is known."""
-    steps: Ambient
-    levels: Ambient
+    steps: AmbientCovariance
+    levels: AmbientCovariance
     baseline: Floats
     """The latest level, NaN where it is not known."""
     swings: Floats
@@ -63,7 +63,7 @@ class Learned:
     def follow_rate(self, interval: Micros) -> None:
         if not self.interval / OTHER_RATE < interval < self.interval * OTHER_RATE:
             self.interval = interval
-            self.steps = Ambient(RollingCovariance.empty(len(self.baseline), self.steps.rolling.memory))
+            self.steps = AmbientCovariance(RollingCovariance.empty(len(self.baseline), self.steps.rolling.memory))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,16 +90,16 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
         )
     _check_units(site, history)
     shape = _load_shape(grid, buses)
-    steps = Ambient(RollingCovariance.empty(channels, max(STEP_MEMORY, STEP_MEMORY_PER_CHANNEL * channels)))
+    steps = AmbientCovariance(RollingCovariance.empty(channels, max(STEP_MEMORY, STEP_MEMORY_PER_CHANNEL * channels)))
     learned = Learned(
         0,
         steps,
-        Ambient(RollingCovariance.empty(channels, LEVEL_MEMORY)),
+        AmbientCovariance(RollingCovariance.empty(channels, LEVEL_MEMORY)),
         np.full(channels, np.nan),
         np.empty((0, channels)),
         np.zeros(channels, dtype=bool),
     )
-    heard = heard_in(history, measured, learned.moving)
+    heard = without_lost_phasors(history, measured, learned.moving)
     times, angles = heard.times, measured.angles_of(heard.values)
     if len(times):
         level = level_of(angles[level_frames(times, 0)], islands, np.angle(grid.voltage[buses]))
@@ -125,7 +125,7 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
     return Parameters(Patience.learn(history, SILENCE, REPETITION), shape, learned, closed)
 
 
-def heard_in(readings: Readings, channels: Channels, moving: Mask) -> Readings:
+def without_lost_phasors(readings: Readings, channels: Channels, moving: Mask) -> Readings:
     """Blank the exact zeros that concentrators send for a lost phasor, and drop the frames that hold nothing.
 
     A channel that has always been zero may be the reference. `moving` is kept up to date with those that are not.

@@ -11,7 +11,7 @@ from monitor.power.physics.angles import wrap
 LOOKBACK = 10  # frames that a new window keeps from the old one
 LEAST_TURN = np.radians(0.03)  # in a frame, of most angles: beyond the noise, so that a live PMU's value can't repeat
 WINDOW_FRAMES = 1200
-LONGEST_EPISODE = 64  # frames by which a jump may keep a window open
+LONGEST_JUMP = 64  # frames by which a jump may keep a window open
 
 
 @dataclass
@@ -23,7 +23,7 @@ class FrameBuffer:
 
     def __post_init__(self) -> None:
         # The fields are views of buffers, so that a frame is appended at no cost and a snapshot holds no slack.
-        self._times = np.empty(LOOKBACK + WINDOW_FRAMES + LONGEST_EPISODE + 1, np.int64)
+        self._times = np.empty(LOOKBACK + WINDOW_FRAMES + LONGEST_JUMP + 1, np.int64)
         self._angles = np.empty((len(self._times), self.angles.shape[1]))
         self._write(0, self.times, self.angles)
 

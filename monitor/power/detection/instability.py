@@ -34,7 +34,7 @@ def follow(watch: Watch, level: Level, now: Micros) -> None:
         if earlier and earlier.evidence["cause"] == stability.OSCILLATION:
             too_short |= len(samples) < stability.LEAST_SECONDS * trend.RATE
     if frequency or swing:
-        onset = earlier.onset if earlier else memory.aftermath.onset if memory.aftermath else int(frames.times[0])
+        onset = earlier.onset if earlier else memory.post_event.onset if memory.post_event else int(frames.times[0])
         finding = _finding(watch, min(onset, now), frequency, swing)
         if ledger.instability is None:
             ledger.instability = book.open(now, finding)

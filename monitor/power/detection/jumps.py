@@ -12,7 +12,7 @@ from monitor.power.physics.angles import FREE, relative, wrap
 
 SCREEN = 0.95  # of the threshold, which leaves room for rounding
 RECENT = 5  # frames that say how lively the angles are just now
-LIVELY_MARGIN = 8.0  # a jump has this many times the energy that swings add to recent frames
+SWING_MARGIN = 8.0  # a jump has this many times the energy that swings add to recent frames
 BEND_NOISE = 3.0  # the energy of white noise in second differences, over that in first ones
 SETTLED_BEND = 0.03  # of the jump's energy: the angles move smoothly again when second differences have less...
 SETTLED_SPEED = 0.3  # ...and first differences less than this
@@ -72,7 +72,7 @@ def _jumps(buffer: FrameBuffer, start: int, stop: int, metric: Metric) -> Mask:
     smooth = buffer.times[np.maximum([frames, frames - 1], 0)] > buffer.jumped
     recent = sliding_window_view((energies * smooth)[:, :-1], RECENT, axis=1).max(axis=2)
     lively = np.maximum(recent - metric.freedom - 3 * np.sqrt(2 * metric.freedom), 0)
-    stands_out = energies[:, RECENT:] > metric.limit + LIVELY_MARGIN * lively
+    stands_out = energies[:, RECENT:] > metric.limit + SWING_MARGIN * lively
     rested = np.arange(start, stop) > RECENT
     return np.asarray(stands_out.any(axis=0) & (energies[0, RECENT:] > metric.limit) & rested)
 
@@ -90,7 +90,7 @@ class JumpFrames:
         self._increments = increments[RECENT:] - self._drift
         self._white = metric.whiten(self._increments)
         self._speed = np.vecdot(self._white, self._white)
-        background = BEND_NOISE * metric.limit + LIVELY_MARGIN * np.median(bend[:RECENT]) * self._swinging
+        background = BEND_NOISE * metric.limit + SWING_MARGIN * np.median(bend[:RECENT]) * self._swinging
         self._rough = bend[RECENT:] > max(background, SETTLED_BEND * self._speed.max())
         interval = np.diff(buffer.times[first - RECENT : first]).min()
         self._coarse = interval >= COARSE

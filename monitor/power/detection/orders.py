@@ -33,7 +33,7 @@ def order(watch: Watch, branch: int, closed: bool, time: Micros) -> bool:
             break
     if ledger.closed[branch] != closed:
         ledger.orders[branch] = Order(closed, time)
-        if not (watch.memory.episode or watch.memory.jump or watch.memory.aftermath):
+        if not (watch.memory.episode or watch.memory.jump or watch.memory.post_event):
             follow(watch, time)
     return was_closed
 
@@ -57,6 +57,6 @@ def set_state(watch: Watch, branch: int, closed: bool) -> None:
     """Change the topology on an operator's word. What was being decided under the old one is dropped."""
     episodes.end(watch)
     watch.memory.ledger.closed[branch] = closed
-    if watch.memory.aftermath:
-        watch.memory.aftermath.comparable = False
+    if watch.memory.post_event:
+        watch.memory.post_event.comparable = False
     watch.refresh()

@@ -53,7 +53,7 @@ def recording_of(watch: Watch, episode: Episode, delay: Micros = 0) -> Recording
         return None
     calm = max(triggered - round(EARLIEST_ONSET * SECOND / interval), triggered // 2)
     values = channels.read(table, channels.signals)
-    kept = _liveliest(values, channels.signals.quantity == Quantity.ANGLE)
+    kept = _most_active(values, channels.signals.quantity == Quantity.ANGLE)
     signals = channels.signals[kept]
     waveforms = waveforms_of(values[:, kept], signals.quantity == Quantity.ANGLE, interval / SECOND, calm)
     missing = np.max([part.mean(axis=0) for part in np.split(waveforms.missing, [triggered])], axis=0)
@@ -85,7 +85,7 @@ def _believable(watch: Watch, table: Floats, rate: float, delay: int) -> Floats:
     return table[: len(table) - round(delay * rate)]
 
 
-def _liveliest(values: Floats, angles: Mask) -> Ints:
+def _most_active(values: Floats, angles: Mask) -> Ints:
     """Choose all angles, and the other signals that move most against their noise."""
     if np.count_nonzero(~angles) <= MOST_OTHER_SIGNALS:
         return np.arange(len(angles))

@@ -5,7 +5,7 @@ import numpy as np
 from monitor.core.clock import SECOND, Micros
 from monitor.power.detection import episodes, recordings
 from monitor.power.detection.episodes import NOTABLE, WORTH_WAITING
-from monitor.power.detection.frame_buffer import LONGEST_EPISODE
+from monitor.power.detection.frame_buffer import LONGEST_JUMP
 from monitor.power.detection.jumps import JumpFrames
 from monitor.power.detection.watch import SHORT_WINDOW, Jump, Watch
 from monitor.power.diagnosis.classifier import Classifier
@@ -24,24 +24,24 @@ CERTAINTY_IF_FILTERED = 0.99  # for a line to be named without its waveforms, if
 
 def prepare(watch: Watch, jump: Jump) -> None:
     if watch.metric:
-        before = JumpFrames(watch.memory.tape, jump.frame, watch.metric).before()
+        before = JumpFrames(watch.memory.buffer, jump.frame, watch.metric).before()
         watch.prepare_classifier(watch.memory.ledger.closed, before, (False, True))
 
 
 def follow(watch: Watch, jump: Jump) -> None:
     """Look at the episode again, now that it has one more frame, and end it if it can be decided."""
-    memory, buffer = watch.memory, watch.memory.tape
+    memory, buffer = watch.memory, watch.memory.buffer
     if watch.metric is None:
         memory.jump = None
         return
     jumped, onset = JumpFrames(buffer, jump.frame, watch.metric), int(buffer.times[jump.frame])
     frames = len(buffer) - jump.frame
-    overdue = (buffer.times[-1] - onset >= LONGEST_FAULT and frames >= SHORTEST_WAIT) or frames >= LONGEST_EPISODE
+    overdue = (buffer.times[-1] - onset >= LONGEST_FAULT and frames >= SHORTEST_WAIT) or frames >= LONGEST_JUMP
     if not overdue and (not jumped.settled or jump.weighed_frames == jumped.jumping):
         return
 
     # The swings after an event start quickly enough to pass for faint jumps, which must not hold up its level.
-    faint = memory.aftermath is not None and jumped.ratio <= NOTABLE and jumped.unfiltered
+    faint = memory.post_event is not None and jumped.ratio <= NOTABLE and jumped.unfiltered
     recorded = watch.records and not faint and onset - buffer.jumped > episodes.RINGING + recordings.LEAST_BEFORE
     spread = not jumped.unfiltered and (overdue or jumped.first_jump_frames() < jumped.jumping)
     if (episodes.follows_fault(watch, onset) and not faint) or (recorded and spread):
@@ -90,12 +90,12 @@ def _conclude(
     watch: Watch, classifier: Classifier, verdict: Verdict, first: Verdict | None, onset: Micros, ratio: float
 ) -> None:
     """`first` is the verdict on the first jump, if there were two."""
-    memory, now = watch.memory, int(watch.memory.tape.times[-1])
+    memory, now = watch.memory, int(watch.memory.buffer.times[-1])
 
     def physical(each: Verdict) -> bool:
         causes = [Cause.SWITCHING]
         # The first swings after an event start quickly enough to pass for a small step of load.
-        if ratio > NOTABLE or not memory.aftermath:
+        if ratio > NOTABLE or not memory.post_event:
             causes += [*BUS_CAUSES, *[Cause.UNKNOWN] * (ratio > NOTABLE)]
         return each.probability(*causes) >= CERTAINTY
 
@@ -105,9 +105,9 @@ def _conclude(
     if fault is None and verdict.probability(Cause.CLOCK) >= CERTAINTY:
         for channel, jumped in watch.blame_clocks(emitter, classifier, verdict).items():
             memory.learned.baseline[channel] += jumped
-        memory.window_start, memory.due = len(memory.tape), min(memory.due, now + SHORT_WINDOW)
+        memory.window_start, memory.due = len(memory.buffer), min(memory.due, now + SHORT_WINDOW)
     elif fault or physical(verdict):
-        alone = memory.aftermath is None
+        alone = memory.post_event is None
         post_event = watch.expect_level(onset, now)
         post_event.comparable = alone
         post_event.verdict, post_event.fault = verdict, fault
@@ -118,6 +118,6 @@ def _conclude(
             post_event.switched = emitter.switch(verdict)
         else:
             emitter.disturbance(verdict)
-    elif verdict.probability(Cause.SWITCHING) > WORTH_WAITING and not memory.aftermath:
+    elif verdict.probability(Cause.SWITCHING) > WORTH_WAITING and not memory.post_event:
         watch.expect_level(onset, now).verdict = verdict
     watch.refresh()

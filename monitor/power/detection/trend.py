@@ -4,9 +4,9 @@ A signal's *bend* is its second difference over 0.2 s, x(t) − 2·x(t − 0.2) 
 IEEE C37.118 hides a step from. Angles are taken against the mean of their island.
 """
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
 
+import msgspec
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import chdtri
@@ -28,7 +28,7 @@ LIMIT = 40.0  # squared standard deviations of any one signal's bend
 FAINT_EVERY = 3.5
 FAST = 0.2  # Hz at which an angle turns, from which the stability is checked soon
 NOISE_PEAK = 16.0  # what noise alone reaches in a few seconds
-LIVELY_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
+SWING_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
 RECENT, PRECURSOR, LEAST_RECENT = 20, 3, 6  # samples
 LEARNING_RATE, FASTEST_GROWTH = 0.25, 4.0  # of the variances, for each lesson
 
@@ -41,13 +41,12 @@ class Alarm(Enum):
     """An angle turns as if off frequency or out of step."""
 
 
-@dataclass
-class Trend:
-    samples: Recorder = field(default_factory=Recorder)
+class Trend(msgspec.Struct, rename={"next_learning": "lesson"}):
+    samples: Recorder = msgspec.field(default_factory=Recorder)
     """The channels' `screened` signals, and in a last column the largest squared bend."""
     latest: int = -(2**62)
     """The cell of the last sample."""
-    lesson: Micros = 0
+    next_learning: Micros = 0
     """From when it is next learned from."""
 
     def table_of(self, channels: Channels, now: Micros, span: Micros = SPAN - CELL) -> Floats:
@@ -83,7 +82,7 @@ class Trend:
             least = float(chdtri(1, 1 / (FAINT_EVERY * len(islands) * RATE * len(variances))))
             if until is not None and ((largest := table[rows, -1]) > least).any():
                 recent = sliding_window_view(table[:, -1], RECENT)[rows - context]
-                excess = largest - LIVELY_MARGIN * np.fmax(np.fmax.reduce(recent, axis=1) - NOISE_PEAK, 0)
+                excess = largest - SWING_MARGIN * np.fmax(np.fmax.reduce(recent, axis=1) - NOISE_PEAK, 0)
                 excess *= np.isfinite(recent).sum(axis=1) >= LEAST_RECENT
                 steps, faint = excess > LIMIT, excess > least
         alarms = rows[:0]

@@ -1,8 +1,9 @@
 """What the detector remembers, and what follows from that. Both tests work on it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from monitor.core.arrays import Floats, Mask
@@ -31,6 +32,8 @@ SHORT_WINDOW = LEVEL_SPAN + SECOND // 2  # after a start or a gap, and while som
 SWINGS_FADE = 2 * SECOND  # after an event, before the frames that make the next level
 LEAST_CLOCK_JUMP = np.radians(0.25)  # about half of the phase error that IEEE C37.118 allows a PMU
 LEAST_SAMPLES = 10  # that a covariance must have learned before its test starts
+# What snapshots call these fields of `Memory`.
+_STORED_NAMES = {"buffer": "tape", "post_event": "aftermath", "next_learning": "lesson"}
 
 
 @dataclass
@@ -77,28 +80,27 @@ class PostEventWindow:
     """Whether one event alone lies between the baseline and the next level."""
 
 
-@dataclass
-class Memory:
+class Memory(msgspec.Struct, rename=_STORED_NAMES):
     learned: Learned
     ledger: Ledger
-    tape: FrameBuffer
+    buffer: FrameBuffer
     window_start: int = 0
     """On the buffer."""
     due: Micros = 0
     """When the window closes."""
-    lesson: Micros = 0
+    next_learning: Micros = 0
     """From when the increments' covariance learns again."""
     jump: Jump | None = None
-    aftermath: PostEventWindow | None = None
+    post_event: PostEventWindow | None = None
     level_ratio: float = 0.0
     episode: Episode | None = None
     contradicted: tuple[int, ...] = ()
     """The branches whose current did not fit their state at the last window, and that have been weighed for it."""
     look: Micros | None = None
     """When the frames around a faint step have come."""
-    recorder: Recorder = field(default_factory=Recorder)
-    """All sensors' latest frames; the `tape` has only the angles."""
-    trend: Trend = field(default_factory=Trend)
+    recorder: Recorder = msgspec.field(default_factory=Recorder)
+    """All sensors' latest frames; the `buffer` has only the angles."""
+    trend: Trend = msgspec.field(default_factory=Trend)
 
 
 class Watch:
@@ -144,7 +146,7 @@ class Watch:
     def now(self) -> Micros:
         """The time of the latest frame."""
         parts = self.memory.recorder.parts  # a snapshot of the first release has none
-        return int((parts[-1] if parts else self.memory.tape).times[-1])
+        return int((parts[-1] if parts else self.memory.buffer).times[-1])
 
     def currents(self, span: Micros = SECOND) -> Currents:
         """Return the medians over the latest frames. For less than a second, PMUs with bad clocks are left out."""
@@ -167,15 +169,15 @@ class Watch:
 
     def expect_level(self, onset: Micros, now: Micros) -> PostEventWindow:
         memory = self.memory
-        memory.aftermath = memory.aftermath or PostEventWindow(onset, memory.ledger.closed.copy())
-        memory.due = min(now + SWINGS_FADE + LEVEL_SPAN, memory.aftermath.onset + WINDOW)
-        return memory.aftermath
+        memory.post_event = memory.post_event or PostEventWindow(onset, memory.ledger.closed.copy())
+        memory.due = min(now + SWINGS_FADE + LEVEL_SPAN, memory.post_event.onset + WINDOW)
+        return memory.post_event
 
     def classifier(self, closed: Mask, before: Floats, change: Change, currents: Currents | None) -> Classifier | None:
         return Classifier.of(self.pre_events, closed, self._believable(before), change, self.hints(closed, currents))
 
     def prepare_classifier(self, closed: Mask, before: Floats, regimes: tuple[bool, ...]) -> None:
-        prepare(self.pre_events, closed, self._believable(before), self.memory.tape.angles[-1], regimes)
+        prepare(self.pre_events, closed, self._believable(before), self.memory.buffer.angles[-1], regimes)
 
     def emitter(self, grid: Grid, now: Micros, onset: Micros, evidence: dict[str, Any]) -> EventEmitter:
         signals = self.channels.signals

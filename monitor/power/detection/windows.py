@@ -23,8 +23,8 @@ from monitor.power.physics.ambient import normalised_energy
 from monitor.power.physics.angles import relative
 
 SAMPLES, LEVEL_SAMPLES = 200, 4  # learned from a window
-BETWEEN_LESSONS = MINUTE  # of the increments' covariance, unless it is young or a frame stands out
-BETWEEN_TREND_LESSONS = 5 * MINUTE
+LEARNING_INTERVAL = MINUTE  # of the increments' covariance, unless it is young or a frame stands out
+TREND_LEARNING_INTERVAL = 5 * MINUTE
 MARGIN = 2.0  # times the limit on a level's energy: levels are too few to know their covariance well
 CERTAINTY = 0.95  # the probability at which a change of level is called an outage, a disturbance or a clock's fault
 CERTAINTY_AFTER_JUMP = 0.7  # ...and an outage, if a jump that was no short circuit came before it
@@ -36,19 +36,19 @@ def prepare(watch: Watch, post_event: PostEventWindow) -> None:
         watch.prepare_classifier(post_event.closed, watch.memory.learned.baseline, (True,))
 
 
-def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -> None:
-    """Test and learn from the window's frames before `stop`. `startled` says that a jump cut it short."""
-    memory, buffer, learned, ledger = watch.memory, watch.memory.tape, watch.memory.learned, watch.memory.ledger
+def close_window(watch: Watch, stop: int, now: Micros, cut_short: bool = False) -> None:
+    """Test and learn from the window's frames before `stop`. `cut_short` says that a jump cut it short."""
+    memory, buffer, learned, ledger = watch.memory, watch.memory.buffer, watch.memory.learned, watch.memory.ledger
     start = min(memory.window_start, stop - 1)
-    onset = memory.aftermath.onset if memory.aftermath else int(buffer.times[start])
+    onset = memory.post_event.onset if memory.post_event else int(buffer.times[start])
     frames = buffer.clean(level_frames(buffer.times[:stop], start))
     level, passing = level_of(frames, watch.islands, watch.case_angles), ledger.disturbance
     if parted := _follow_islands(watch, frames, level, onset, now):
         level = level_of(frames, watch.islands, watch.case_angles)
     instability.follow(watch, level, now)
     if not (parted or watch.out_of_step):
-        samples = _test(watch, level, onset, now, startled)
-        if len(samples) and not memory.aftermath:
+        samples = _test(watch, level, onset, now, cut_short)
+        if len(samples) and not memory.post_event:
             learned.levels.learn(samples[evenly(0, len(samples), LEVEL_SAMPLES)], watch.shape)
     learned.baseline, learned.swings = level.angles, level.deviations
     if passing == ledger.disturbance:
@@ -58,21 +58,21 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
     if stop > LOOKBACK // 2:
         intervals = np.sort(np.diff(buffer.times[max(0, stop - LOOKBACK) : stop]))
         learned.follow_rate(int(intervals[len(intervals) // 2]))
-    wanted = startled or not learned.steps.mature or now >= memory.lesson
+    wanted = cut_short or not learned.steps.mature or now >= memory.next_learning
     if wanted and not watch.slow and stop > max(start, 1):
         increments = increments_of(buffer, evenly(max(start, 1), stop, SAMPLES), watch.believed)
         if watch.metric and learned.steps.rolling.weight:
-            learned.steps.learn(watch.metric.tamed(increments), watch.shape)
+            learned.steps.learn(watch.metric.clipped(increments), watch.shape)
         elif watch.believed.max() >= 0:
             learned.steps.learn_robustly(increments, watch.shape, watch.believed)
-        memory.lesson = now + BETWEEN_LESSONS
+        memory.next_learning = now + LEARNING_INTERVAL
     if _learn_from_trend(watch, now) or wanted or interval != learned.interval:
         watch.refresh()
     watch.pre_events.clear()
     kept = max(0, stop - LOOKBACK)
     buffer.keep(kept, len(buffer))
-    memory.aftermath, memory.window_start = None, stop - kept
-    if not startled:
+    memory.post_event, memory.window_start = None, stop - kept
+    if not cut_short:
         orders.follow(watch, now)
     waiting = (
         ledger.clocks
@@ -87,19 +87,19 @@ def close_window(watch: Watch, stop: int, now: Micros, startled: bool = False) -
 def _learn_from_trend(watch: Watch, now: Micros) -> bool:
     """Learn the PMUs' delays and the signals' bends if it is time and the grid is calm, and say whether it was."""
     memory, learned = watch.memory, watch.memory.learned
-    if now < memory.trend.lesson or memory.aftermath or memory.ledger.instability or not watch.records:
+    if now < memory.trend.next_learning or memory.post_event or memory.ledger.instability or not watch.records:
         return False
     samples = memory.trend.table_of(watch.channels, watch.now)
     learned.delays = delays_of(samples[:, : len(watch.buses)], trend.RATE, watch.shape, learned.delays)
     learned.bends = trend.learned_variances(samples, watch.channels, watch.believed, learned.bends)
     if len(samples) >= LEAST_SECONDS * trend.RATE:
-        memory.trend.lesson = now + BETWEEN_TREND_LESSONS
+        memory.trend.next_learning = now + TREND_LEARNING_INTERVAL
     return True
 
 
-def _test(watch: Watch, level: Level, onset: Micros, now: Micros, startled: bool) -> Floats:
+def _test(watch: Watch, level: Level, onset: Micros, now: Micros, cut_short: bool) -> Floats:
     """Test a level against the baseline, and return samples of its ambient change to learn from."""
-    memory, post_event, learned = watch.memory, watch.memory.aftermath, watch.memory.learned
+    memory, post_event, learned = watch.memory, watch.memory.post_event, watch.memory.learned
     moved = relative(level.angles - learned.baseline, watch.islands)
     believed = np.where(np.isfinite(moved), watch.believed, -1)
     if np.count_nonzero(believed >= 0) < 2:
@@ -118,7 +118,7 @@ def _test(watch: Watch, level: Level, onset: Micros, now: Micros, startled: bool
     closed = post_event.closed if post_event else memory.ledger.closed
     # The latest currents of a window that a step cut short are from after that step.
     currents, weighed = (
-        watch.currents() if len(watch.channels.terminals) and not startled else None,
+        watch.currents() if len(watch.channels.terminals) and not cut_short else None,
         memory.contradicted,
     )
     if currents:
@@ -142,7 +142,7 @@ def _comparable(watch: Watch, post_event: PostEventWindow) -> bool:
 
 def _judge(watch: Watch, classifier: Classifier, onset: Micros, now: Micros) -> bool:
     """Weigh a level, write what follows, and say whether an event explains it."""
-    post_event = watch.memory.aftermath
+    post_event = watch.memory.post_event
     step = post_event.verdict if post_event else None
     fault = post_event.fault if post_event else None
     verdict, found = classifier.level(step, fault)

@@ -12,7 +12,7 @@ from monitor.power.diagnosis.pre_event import PreEventCache, PreEventModel
 from monitor.power.diagnosis.priors import RULED_OUT, Priors
 from monitor.power.diagnosis.switchings import MOST_BRANCHES, possible_branches
 from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
-from monitor.power.diagnosis.weighing import all_tell, telling_channels, weigh
+from monitor.power.diagnosis.weighing import informative_channels, uses_all_channels, weigh
 from monitor.power.physics.grid import Grid
 
 # The log odds that nothing happened, against the events together...
@@ -40,9 +40,9 @@ class Classifier:
         grid = replace(pre_events.case, closed=closed)
         if (heard := _heard(grid, pre_events.buses, change.angles + before)) is None:
             return None
-        telling = heard[telling_channels(grid, pre_events.buses[heard], change.of(heard))]
-        pre_event = pre_events.pre_event(closed, before, heard, telling)
-        return cls(pre_event, change.of(telling), pre_event.priors.hinted(hints)) if pre_event else None
+        informative = heard[informative_channels(grid, pre_events.buses[heard], change.of(heard))]
+        pre_event = pre_events.pre_event(closed, before, heard, informative)
+        return cls(pre_event, change.of(informative), pre_event.priors.hinted(hints)) if pre_event else None
 
     @property
     def grid(self) -> Grid:
@@ -122,12 +122,12 @@ def prepare(pre_events: PreEventCache, closed: Mask, before: Floats, latest: Flo
     heard = _heard(grid, pre_events.buses, latest + before)
     if (
         heard is not None
-        and all_tell(grid, len(heard))
+        and uses_all_channels(grid, len(heard))
         and (pre_event := pre_events.pre_event(closed, before, heard, heard))
     ):
         for settled in regimes:
             if len(branches := possible_branches(pre_event.response(settled), pre_event.priors)) <= MOST_BRANCHES:
-                pre_event.reach(settled, branches)
+                pre_event.switching_response(settled, branches)
 
 
 def _heard(grid: Grid, buses: Ints, values: Floats) -> Ints | None:

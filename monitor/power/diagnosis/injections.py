@@ -5,7 +5,7 @@ import numpy as np
 from monitor.core.arrays import Floats
 from monitor.core.signatures import match
 from monitor.power.diagnosis.likelihood import Cause, Hypothesis
-from monitor.power.diagnosis.priors import FAULT_SHARE, GENERATOR_SHARE, LOAD_SHARE, Priors
+from monitor.power.diagnosis.priors import FAULT_SHARE, GENERATOR_SHARE, LOAD_SHARE, Priors, load_sizes
 from monitor.power.physics.grid import Complexes
 from monitor.power.physics.response import MACHINE_REACTANCE, REGULATOR_DROOP, Response
 
@@ -25,8 +25,7 @@ class BusEvents:
         loaded = np.where(grid.load.real != 0, 1, BARE_BUS_WEIGHT) * self._live
         self._loads = LOAD_SHARE * loaded / loaded.sum()
         self._generators = GENERATOR_SHARE * (grid.rating > 0) / np.count_nonzero(grid.rating)
-        usual = np.median(np.abs(grid.load[grid.load != 0])) if grid.load.any() else grid.rating.max()
-        self._load_limits = np.where(grid.load != 0, np.abs(grid.load), usual)
+        self._load_limits, _ = load_sizes(grid)
         # A machine that trips takes its own admittance with it, so the same step needs a larger injection here.
         self._generator_limits = (1 if response.settled else 2) * np.maximum(np.abs(grid.generation), grid.rating / 4)
 

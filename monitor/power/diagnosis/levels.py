@@ -25,7 +25,7 @@ SWING_LEFT = 0.1  # the share of a window's variance that its mean may still hol
 DC_ERROR = 0.03  # of the largest change: what a lossless linear model of the grid misses on each channel
 LEVEL_NOISE = np.radians(0.005)  # by which any channel's level wanders, whatever was learned
 WILD, WILD_SPREADS = np.radians(0.5), 8.0  # a value this far, plus so many usual distances, from the median is left out
-MOST_NODES, EPICENTRES = 800, 10  # the buses searched are those nearest to so many channels that stand out
+MOST_NODES, CENTRES = 800, 10  # the buses searched are those nearest to so many channels that stand out
 MOST_EDGES = 4
 RIVALS = 4  # for each edge found
 
@@ -96,7 +96,7 @@ def greedy_disconnections(grid: Grid, buses: Ints, change: Change, log_priors: F
 
     On a large grid only the part around the first channels is searched, and the rest acts on its border as inputs.
     """
-    region = np.sort(np.argsort(hops(grid, buses[:EPICENTRES]), kind="stable")[:MOST_NODES])
+    region = np.sort(np.argsort(hops(grid, buses[:CENTRES]), kind="stable")[:MOST_NODES])
     inside = np.isin(grid.ends, region)
     edges, channels = np.flatnonzero(inside.all(axis=1)), np.flatnonzero(np.isin(buses, region))
     tails, heads = region.searchsorted(grid.ends[edges].T)

@@ -228,8 +228,16 @@ def _log_mean(logs: list[float]) -> float:
     return float(np.logaddexp.reduce(logs) - np.log(len(logs)))
 
 
+def log_student(distance: Floats | float, dimensions: int, freedom: float) -> Floats:
+    """Return −(ν + n)/2 · log(1 + d/ν): Student's log density at the squared Mahalanobis distance d.
+
+    It lacks the constant, and −log|Σ|/2.
+    """
+    return np.asarray(-(freedom + dimensions) / 2 * np.log1p(distance / freedom))
+
+
 def _student(distance: float, log_size: float, channels: int) -> float:
-    return float(-(TAIL_FREEDOM + channels) / 2 * np.log1p(distance / TAIL_FREEDOM) - log_size)
+    return float(log_student(distance, channels, TAIL_FREEDOM) - log_size)
 
 
 def _gram(factors: Floats) -> Floats:

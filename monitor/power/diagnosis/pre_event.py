@@ -9,8 +9,8 @@ from monitor.power.diagnosis.priors import Priors
 from monitor.power.physics import flow
 from monitor.power.physics.grid import Grid
 from monitor.power.physics.operating_point import OperatingPoint, estimate
-from monitor.power.physics.reach import Reach
 from monitor.power.physics.response import Response
+from monitor.power.physics.switching_response import SwitchingResponse
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class PreEventModel:
     point: OperatingPoint
     priors: Priors
     _responses: dict[bool, Response] = field(default_factory=dict)
-    _reaches: dict[tuple[bool, bytes], Reach] = field(default_factory=dict)
+    _switchings: dict[tuple[bool, bytes], SwitchingResponse] = field(default_factory=dict)
     _flow_spreads: dict[bytes, Floats] = field(default_factory=dict)
 
     def response(self, settled: bool) -> Response:
@@ -28,12 +28,14 @@ class PreEventModel:
             self._responses[settled] = Response(self.point.grid, self.buses, settled)
         return self._responses[settled]
 
-    def reach(self, settled: bool, branches: Ints) -> Reach:
+    def switching_response(self, settled: bool, branches: Ints) -> SwitchingResponse:
         if (listed := branches.tobytes()) not in self._flow_spreads:
             self._flow_spreads[listed] = self.point.flow_spread(branches)
-        if (settled, listed) not in self._reaches:
-            self._reaches[settled, listed] = Reach(self.response(settled), branches, self._flow_spreads[listed])
-        return self._reaches[settled, listed]
+        if (settled, listed) not in self._switchings:
+            self._switchings[settled, listed] = SwitchingResponse(
+                self.response(settled), branches, self._flow_spreads[listed]
+            )
+        return self._switchings[settled, listed]
 
     def drop_factors(self) -> None:
         for response in (self.point.response, *self._responses.values()):
@@ -50,22 +52,24 @@ class PreEventCache:
     def clear(self) -> None:
         self._latest: dict[tuple[bytes, ...], PreEventModel | None] = {}
 
-    def put_away(self) -> None:
+    def drop_factors(self) -> None:
         """Leave nothing that only this thread can free."""
         for pre_event in filter(None, self._latest.values()):
             pre_event.drop_factors()
 
-    def pre_event(self, closed: Mask, before: Floats, heard: Ints, telling: Ints) -> PreEventModel | None:
-        """The `heard` channels saw the change, and the `telling` ones among them are used."""
-        if (key := tuple(each.tobytes() for each in (closed, before, heard, telling))) not in self._latest:
-            self._latest = {key: self._build(closed, before, heard, telling)}
+    def pre_event(self, closed: Mask, before: Floats, heard: Ints, informative: Ints) -> PreEventModel | None:
+        """The `heard` channels saw the change, and the `informative` ones among them are used."""
+        if (key := tuple(each.tobytes() for each in (closed, before, heard, informative))) not in self._latest:
+            self._latest = {key: self._build(closed, before, heard, informative)}
         return self._latest[key]
 
-    def _build(self, closed: Mask, before: Floats, heard: Ints, telling: Ints) -> PreEventModel | None:
+    def _build(self, closed: Mask, before: Floats, heard: Ints, informative: Ints) -> PreEventModel | None:
         grid, buses = flow.switched(self.case, closed), self.buses
         vanished = np.isfinite(before)
         vanished[heard] = False
         priors = Priors.usual(grid, buses[heard], buses[vanished])
         if not priors.usual_branches[grid.closed].any():
             return None
-        return PreEventModel(telling, buses[telling], estimate(grid, buses[telling], before[telling]), priors)
+        return PreEventModel(
+            informative, buses[informative], estimate(grid, buses[informative], before[informative]), priors
+        )

@@ -61,3 +61,9 @@ class Priors:
         chance *= np.where(darkened, DARKENED_WEIGHT, np.where(unwatched, UNWATCHED_CUT_WEIGHT, 1))
         with np.errstate(divide="ignore"):
             return cls(np.log(chance), chance / max(chance.sum(), 1e-300), unwatched & np.logical_not(darkened))
+
+
+def load_sizes(grid: Grid) -> tuple[Floats, float]:
+    """Return the step of load that each bus seldom passes, and the median load, which serves where it has none (pu)."""
+    usual = np.median(np.abs(grid.load[grid.load != 0])) if grid.load.any() else grid.rating.max()
+    return np.where(grid.load != 0, np.abs(grid.load), usual), float(usual)

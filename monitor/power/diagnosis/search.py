@@ -42,7 +42,7 @@ class Search:
             suggested += [(int(each),) for each in np.flatnonzero(response.joining & np.isfinite(priors.branches))]
         branches = nearby_branches(response, priors, self._rough @ likelihood.change.angles, self._rough)
         branches = np.union1d(branches, np.array([branch for each in suggested for branch in each], dtype=np.int64))
-        self._switchings = Switchings(pre_event.reach(response.settled, branches), priors)
+        self._switchings = Switchings(pre_event.switching_response(response.settled, branches), priors)
         self._injections = BusEvents(response, priors)
         self._switched: dict[tuple[int, ...], Weighed] = {}
         self._injected: dict[tuple[Cause, tuple[int, ...]], Weighed] = {}

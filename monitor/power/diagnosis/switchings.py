@@ -10,8 +10,8 @@ from monitor.power.diagnosis.likelihood import Cause, Hypothesis
 from monitor.power.diagnosis.priors import Priors
 from monitor.power.physics.angles import centred, membership
 from monitor.power.physics.grid import components
-from monitor.power.physics.reach import Reach
 from monitor.power.physics.response import Response
+from monitor.power.physics.switching_response import SwitchingResponse
 
 PAIRED = 0.1  # the chance that a branch takes another with it
 CORRIDOR_SHARE = 0.3  # of pairs: those with a bus in common, as on one tower or behind one breaker
@@ -26,12 +26,19 @@ Lead: TypeAlias = tuple[float, tuple[int, ...]]
 class Switchings:
     """Branches that open or close, alone or in pairs."""
 
-    def __init__(self, reach: Reach, priors: Priors) -> None:
-        self._reach, self.response, self.branches, self.priors = reach, reach.response, reach.branches, priors
-        self._relative_spread = np.hypot(SCREEN_SPREAD, reach.spreads[:, 0] / np.maximum(np.abs(reach.powers), 1e-6))
+    def __init__(self, switching: SwitchingResponse, priors: Priors) -> None:
+        self._switching, self.response, self.branches, self.priors = (
+            switching,
+            switching.response,
+            switching.branches,
+            priors,
+        )
+        self._relative_spread = np.hypot(
+            SCREEN_SPREAD, switching.spreads[:, 0] / np.maximum(np.abs(switching.powers), 1e-6)
+        )
 
     def screen(self, white: Floats, whitener: Floats, singles: int, pairs: int) -> list[Lead]:
-        signatures, spread = whitener @ self._reach.singles, self._relative_spread
+        signatures, spread = whitener @ self._switching.singles, self._relative_spread
         correlation, gram = white @ signatures, signatures.T @ signatures
         energy, priors = np.diag(gram), self.priors.branches[self.branches]
         first = match(correlation, energy, 1.0, spread)
@@ -54,17 +61,22 @@ class Switchings:
         cases = np.column_stack([np.minimum(others, place), np.maximum(others, place)])
         if not len(cases):
             return []
-        signatures = whitener @ self._reach.signatures(cases)
+        signatures = whitener @ self._switching.signatures(cases)
         odds = match(white @ signatures, (signatures**2).sum(axis=0), 1.0, SCREEN_SPREAD).log_odds
         odds += self.priors.branches[self.branches[cases]].sum(axis=1)
         return [(odds[case], tuple(cases[case].tolist())) for case in np.argsort(-odds)[:count]]
 
     def hypothesis(self, places: tuple[int, ...]) -> Hypothesis:
-        reach, response, grid, chosen = self._reach, self.response, self.response.grid, np.array(places)
-        branches, columns = self.branches[chosen], reach.columns(chosen)
-        (injections,), (gains,) = reach.injections(chosen[None])
+        switching, response, grid, chosen = (
+            self._switching,
+            self.response,
+            self.response.grid,
+            np.array(places),
+        )
+        branches, columns = self.branches[chosen], switching.columns(chosen)
+        (injections,), (gains,) = switching.injections(chosen[None])
         state = columns @ injections
-        factors = columns[response.buses] @ gains * reach.spreads[chosen].ravel()
+        factors = columns[response.buses] @ gains * switching.spreads[chosen].ravel()
         mean, groups, power = response.angles(state), None, 0.0
         log_prior = self._log_prior(branches)
 
@@ -74,7 +86,7 @@ class Switchings:
         ends = parts[grid.ends[branches]]
         if (cut := ends[:, 0] != ends[:, 1]).any():
             dead = (np.bincount(parts, grid.rating) == 0)[parts]
-            state[np.tile(dead, 2)], power = 0, float(np.abs(reach.powers[chosen][cut].real).sum())
+            state[np.tile(dead, 2)], power = 0, float(np.abs(switching.powers[chosen][cut].real).sum())
             if len(np.unique(parts[response.buses])) > len(np.unique(response.islands[response.buses])):
                 log_prior += self.priors.splits
             # A PMU on a dead bus may say anything.

@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.signatures import posterior
-from monitor.power.diagnosis.levels import EPICENTRES, MOST_NODES
+from monitor.power.diagnosis.levels import CENTRES, MOST_NODES
 from monitor.power.diagnosis.likelihood import Cause, Change, Hypothesis, Likelihood
 from monitor.power.diagnosis.pre_event import PreEventModel
 from monitor.power.diagnosis.priors import Priors
@@ -46,17 +46,17 @@ def weigh(
     )
 
 
-def all_tell(grid: Grid, channels: int) -> bool:
+def uses_all_channels(grid: Grid, channels: int) -> bool:
     return channels <= MOST_CHANNELS and len(grid.buses) <= MOST_NODES
 
 
-def telling_channels(grid: Grid, buses: Ints, change: Change) -> Ints:
+def informative_channels(grid: Grid, buses: Ints, change: Change) -> Ints:
     """Choose the channels that stand out most from what the others imply, and those nearest to them, best first."""
-    if all_tell(grid, len(buses)):
+    if uses_all_channels(grid, len(buses)):
         return np.arange(len(buses))
     precision = np.linalg.inv(change.noises[0] + FREE * together(grid.islands()[buses]))
     order = np.argsort(-np.abs(precision @ change.angles) / np.sqrt(np.diag(precision)), kind="stable")
-    distances = hops(grid, buses[order[:EPICENTRES]])[buses[order]]
+    distances = hops(grid, buses[order[:CENTRES]])[buses[order]]
     distances[: MOST_CHANNELS // 3] = 0
     return order[np.argsort(distances, kind="stable")[:MOST_CHANNELS]]
 

@@ -36,7 +36,7 @@ class LoadShape:
 
 
 @dataclass
-class Ambient:
+class AmbientCovariance:
     """The prior is `floor`·I + `slope`·shape: white noise in the PMUs, and loads that wander."""
 
     rolling: RollingCovariance
@@ -50,9 +50,9 @@ class Ambient:
     def learn_robustly(self, samples: Floats, shape: LoadShape, islands: Ints) -> None:
         """As `learn`, when nothing is known yet by which to tell events and wild values from noise."""
         energies = np.nansum(samples**2, axis=1)
-        rough = Ambient(RollingCovariance.empty(len(islands), self.rolling.memory))
+        rough = AmbientCovariance(RollingCovariance.empty(len(islands), self.rolling.memory))
         rough.learn(samples[energies <= OUTLIER * np.median(energies)], shape)
-        self.learn(Metric(rough.covariance(shape), islands).tamed(samples), shape)
+        self.learn(Metric(rough.covariance(shape), islands).clipped(samples), shape)
 
     def learn(self, samples: Floats, shape: LoadShape) -> None:
         """Take changes (samples, channels) without their common angle, NaN where missing."""
@@ -148,6 +148,6 @@ class Metric:
         white = self.whiten(changes)
         return np.asarray(np.vecdot(white, white))
 
-    def tamed(self, changes: Floats) -> Floats:
+    def clipped(self, changes: Floats) -> Floats:
         """Shorten the outliers to the limit, so that an event teaches little and a lasting change still does."""
         return np.asarray(changes * np.sqrt(self.limit / np.maximum(self.energy(changes), self.limit))[:, None])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csc_array
-from scipy.sparse.linalg import SuperLU, splu
+from scipy.sparse.linalg import splu
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.power.physics.grid import Complexes, Grid
@@ -34,10 +34,6 @@ def assemble(grid: Grid, diagonal: Floats) -> csc_array:
     rows = np.concatenate([rows, rows, rows + count, rows + count])
     columns = np.concatenate([columns, columns + count, columns, columns + count])
     return csc_array((values.ravel(), (rows, columns)), shape=(2 * count, 2 * count))
-
-
-def factorise(matrix: csc_array) -> SuperLU:
-    return splu(matrix, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True})
 
 
 def shunt_power(grid: Grid) -> Complexes:
@@ -90,7 +86,7 @@ def solve(grid: Grid, shares: Floats | None = None, held: Mask | None = None) ->
             return None
         if not np.isfinite(step).all():
             return None
-        step *= LONGEST_STEP / max(LONGEST_STEP, _stretch(grid, step * kept))
+        step *= LONGEST_STEP / max(LONGEST_STEP, _step_size(grid, step * kept))
         generation = generation + shares * step[owners]
         step *= kept
         grid = replace(grid, voltage=grid.voltage * np.exp(step[count:] * free_voltage + 1j * step[:count] * live))
@@ -114,13 +110,13 @@ def flat_start(grid: Grid, held: Mask) -> Grid:
     rows = np.tile(np.arange(len(ends)), 2)
     incidence = csc_array((np.repeat([1.0, -1.0], len(ends)), (rows, ends.T.ravel())), shape=(len(ends), count))
     ties = np.where(held, RIGID, 1e-9)
-    anchor = csc_array((ties, (np.arange(count), np.arange(count))))
-    laplacian = csc_array(incidence.T @ (incidence * weights[:, None]) + anchor)
+    grounding = csc_array((ties, (np.arange(count), np.arange(count))))
+    laplacian = csc_array(incidence.T @ (incidence * weights[:, None]) + grounding)
     angles = splu(laplacian).solve(incidence.T @ (weights * shifts) + ties * held * np.angle(grid.voltage))
     return replace(grid, voltage=np.where(grid.regulated, np.abs(grid.voltage), 1) * np.exp(1j * angles))
 
 
-def _stretch(grid: Grid, step: Floats) -> float:
+def _step_size(grid: Grid, step: Floats) -> float:
     """The most that a step changes any voltage, or the angle across any branch."""
     ends = grid.ends[grid.closed]
     across = np.abs(step[ends[:, 0]] - step[ends[:, 1]]).max(initial=0)

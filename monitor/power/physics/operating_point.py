@@ -118,8 +118,8 @@ def _trusted(residual: Floats, covariance: Floats) -> Mask:
     """Leave out, worst first, the channels that the others contradict, such as one wired to another phase."""
     precision, trusted = np.linalg.inv(covariance), np.ones(len(residual), dtype=bool)
     for _ in range(len(residual) // 3):
-        surprise = np.abs(precision @ residual) / np.sqrt(np.where(trusted, np.diag(precision), np.inf))
-        if surprise[worst := int(surprise.argmax())] < MISWIRED:
+        normalised_residual = np.abs(precision @ residual) / np.sqrt(np.where(trusted, np.diag(precision), np.inf))
+        if normalised_residual[worst := int(normalised_residual.argmax())] < MISWIRED:
             break
         precision -= np.outer(precision[worst], precision[worst]) / precision[worst, worst]
         trusted[worst] = False

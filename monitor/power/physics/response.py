@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse.linalg import SuperLU
 
 from monitor.core.arrays import Floats, Ints
+from monitor.graph.responses import factorise
 from monitor.power.physics import flow
 from monitor.power.physics.angles import centred
 from monitor.power.physics.grid import Grid
@@ -55,12 +56,12 @@ class Response:
 
     @cached_property
     def factors(self) -> SuperLU:
-        return flow.factorise(self._jacobian)
+        return factorise(self._jacobian)
 
     @cached_property
     def _transposed(self) -> SuperLU:
         """SuperLU takes three times as long to solve with the transpose of what it has factorised."""
-        return flow.factorise(self._jacobian.T.tocsc())
+        return factorise(self._jacobian.T.tocsc())
 
     def drop_factors(self) -> None:
         """SciPy never frees a factorisation that is dropped in another thread than the one that made it."""

@@ -13,7 +13,7 @@ from scipy.linalg import cholesky, solve_triangular
 from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import whitener
 from monitor.core.signatures import match
-from monitor.power.diagnosis.likelihood import Cause
+from monitor.power.diagnosis.likelihood import Cause, log_student
 from monitor.power.diagnosis.waveforms.errors import WaveformErrors
 from monitor.power.diagnosis.waveforms.sequences import SIZE_CHANCE, STAYS, Sequences, Term
 from monitor.power.diagnosis.waveforms.transients import REACH, RINGING, Transient
@@ -236,17 +236,13 @@ def _linear(gram: Floats, seen: Floats, energy: Floats, spreads: Floats, count: 
     inner = gram * spreads[:, :, None] * spreads[:, None, :] + np.eye(gram.shape[-1])
     solved = np.linalg.solve(inner, (seen * spreads)[..., None])[..., 0]
     left = np.maximum(energy - np.vecdot(solved, seen * spreads), 0)
-    return solved * spreads, _student(left, count) - np.linalg.slogdet(inner)[1] / 2, left
+    return solved * spreads, log_student(left, count, TAIL_FREEDOM) - np.linalg.slogdet(inner)[1] / 2, left
 
 
 def _density(residual: Floats, covariance: Floats) -> float:
     root = cholesky(covariance, lower=True, check_finite=False)
     white = solve_triangular(root, residual, lower=True, check_finite=False)
-    return float(_student(white @ white, len(white)) - np.log(np.diag(root)).sum())
-
-
-def _student(distance: Floats, count: int) -> Floats:
-    return np.asarray(-(TAIL_FREEDOM + count) / 2 * np.log1p(distance / TAIL_FREEDOM))
+    return float(log_student(white @ white, len(white), TAIL_FREEDOM) - np.log(np.diag(root)).sum())
 
 
 def _best(fits: list[Fit], count: int, variants: int) -> list[Fit]:

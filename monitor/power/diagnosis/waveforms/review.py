@@ -13,9 +13,11 @@ from monitor.core.signatures import posterior
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import RULED_OUT, Priors
 from monitor.power.diagnosis.verdict import LINE_CAUSES, Explanation, Verdict
+from monitor.power.diagnosis.waveforms.branch_sequences import branch_sequences
+from monitor.power.diagnosis.waveforms.bus_sequences import bus_sequences
 from monitor.power.diagnosis.waveforms.errors import Projection, WaveformErrors
 from monitor.power.diagnosis.waveforms.matching import Fit, Matcher
-from monitor.power.diagnosis.waveforms.sequences import BranchState, sequences
+from monitor.power.diagnosis.waveforms.sequences import BranchState
 from monitor.power.diagnosis.waveforms.transients import Transient, Waveforms
 from monitor.power.physics.channels import Quantity, Signals
 from monitor.power.physics.currents import Currents
@@ -28,7 +30,7 @@ LEAD = 0.5  # s before the first transient, which show the swings that were unde
 MOST_BUSES = 120  # that are simulated; the machines beyond them hold still
 MOST_SEARCHED = 64  # buses among those, at which the event is looked for
 MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes with the cube of their number
-EPICENTRES = 3
+CENTRES = 3
 SMALL_FLOW = 0.3  # of the median branch's
 DEAD_LINE = 4.0  # log odds for a line with no current at all, against one in series that would leave it charged
 LONGEST_ONE_POLE = 1.8  # s, after which protection has closed the pole again, or opened the others
@@ -93,7 +95,7 @@ class Reviewer:
         signals, islands = recording.signals, grid.islands()
         order = np.argsort(-recording.waveforms.steps.max(axis=0), kind="stable")
         order = order[islands[signals.bus[order]] == islands[signals.bus[order[0]]]]
-        region = np.argsort(hops(grid, signals.bus[order[:EPICENTRES]]), kind="stable")[:MOST_BUSES]
+        region = np.argsort(hops(grid, signals.bus[order[:CENTRES]]), kind="stable")[:MOST_BUSES]
         machines = np.flatnonzero((grid.rating > 0) & (islands == islands[region[0]]))
         region = np.append(region, machines[hops(grid, region[:1])[machines].argmin()])  # so that something swings
         buses, angles = recording.currents.with_far_ends(grid, recording.buses, recording.angles)
@@ -173,7 +175,12 @@ class Reviewer:
             area = np.intersect1d([*self._grid.ends[lines].ravel(), *buses], self._region)
         projection = Projection(self._waveforms, transients[0].start - LEAD, stop, transients)
         dynamics = Dynamics(self._grid, self._region, self._signals, projection.step, projection.of_cells)
-        candidates = sequences(dynamics, projection.timeline, priors, self._flow_spreads, area)
+        possible = np.isin(self._grid.ends, area).all(axis=1) & np.isfinite(priors.branches)
+        transformers = np.flatnonzero(possible & self._grid.closed & self._grid.transformer)
+        candidates = [
+            *branch_sequences(dynamics, projection.timeline, priors, self._flow_spreads, possible),
+            *bus_sequences(dynamics, projection.timeline, area, transformers),
+        ]
         candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not carried]
         return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
 

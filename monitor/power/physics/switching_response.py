@@ -11,7 +11,7 @@ JOINING_ERROR = 0.2  # for a branch between two islands, which slip
 REACTIVE_ERROR = 0.2  # likewise for its reactive power, which angles say little about
 
 
-class Reach:
+class SwitchingResponse:
     """A case is a row of places in `branches`, which switch together."""
 
     def __init__(self, response: Response, branches: Ints, flow_spread: Floats) -> None:
