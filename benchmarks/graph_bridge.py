@@ -7,7 +7,7 @@ from math import degrees, pi
 
 from benchmarks.common import cpu_seconds
 from monitor.c37118.bridge import Bridge
-from monitor.c37118.frames import Command, Framer
+from monitor.c37118.frames import FrameParser, PmuCommand
 from monitor.c37118.session import Session
 from monitor.c37118.sources import parse_sources
 from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
@@ -25,12 +25,12 @@ def bridged(stream, configuration, frames):
     sources, messages = parse_sources(["localhost/7"]), []
     site = Site("power", "grid", "UTC", "default", sensors)
     bridge = Bridge(site, sources, lambda _, readings, names: messages.extend(encode_frames(names, readings)))
-    session, framer = Session(stream.idcode), Framer()
+    session, parser = Session(stream.idcode), FrameParser()
 
     def feed(chunks):
         for chunk in chunks:
-            for news in session.receive(framer.feed(chunk)):
-                if not isinstance(news, Command):
+            for news in session.receive(parser.feed(chunk)):
+                if not isinstance(news, PmuCommand):
                     bridge.hear(sources[0], news)
 
     feed([configuration])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from monitor.c37118.channels import Assignment, Wish, assign, pmu_sensors, stations, wishes_by_name
+from monitor.c37118.channels import Assignment, ChannelRow, assign, pmu_sensors, rows_by_name, stations
 from monitor.c37118.configuration import Configuration
 from monitor.c37118.data import Measurements
 from monitor.c37118.link import TICK_SECONDS, News, follow
@@ -30,7 +30,7 @@ Send = Callable[[Site, Readings, Sequence[str]], None]
 
 
 class Bridge:
-    """`send` is a `Publisher`'s. Without `wishes`, sensors are matched to stations by name.
+    """`send` is a `Publisher`'s. Without `channel_rows`, sensors are matched to stations by name.
 
     `clock_error` is in s. `rate` keeps only the frames at that many a second, for sources whose rates differ.
     """
@@ -40,13 +40,13 @@ class Bridge:
         site: Site,
         sources: Sequence[Source],
         send: Send,
-        wishes: Sequence[Wish] | None = None,
+        channel_rows: Sequence[ChannelRow] | None = None,
         clock_error: float = CLOCK_ERROR,
         rate: int | None = None,
     ) -> None:
         self._frames_sent = 0
         self._sensors = [sensor.name for sensor in pmu_sensors(site)]
-        self._site, self._sources, self._send, self._wishes = site, sources, send, wishes
+        self._site, self._sources, self._send, self._channel_rows = site, sources, send, channel_rows
         self._clock_error, self._rate = clock_error, rate
         self._configurations: dict[Source, Configuration] = {}
         self._samplers: dict[Source, Sampler] = {}
@@ -111,7 +111,7 @@ class Bridge:
                 self.hear(source, measurements)
 
     def _assignment(self) -> Assignment:
-        return assign(self._wishes or wishes_by_name(self._site, self._configurations), self._configurations)
+        return assign(self._channel_rows or rows_by_name(self._site, self._configurations), self._configurations)
 
     def _adopt(self, assignment: Assignment) -> None:
         kept = {

@@ -23,7 +23,7 @@ MOST_CHANNELS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Wish:
+class ChannelRow:
     """One row of the channel table."""
 
     sensor: Sensor
@@ -47,7 +47,7 @@ class Station(NamedTuple):
 
 
 class Feed(NamedTuple):
-    wish: Wish
+    row: ChannelRow
     station: Station
     phasor: int
     """Counted through the whole stream."""
@@ -67,11 +67,11 @@ def pmu_sensors(site: Site) -> list[Sensor]:
     raise InputError(f"the {site.domain} model {site.name!r} has no angle sensors for PMUs to feed")
 
 
-def read_channels(source: TableSource, site: Site) -> list[Wish]:
+def read_channels(source: TableSource, site: Site) -> list[ChannelRow]:
     """Read the channel table. Rows without a sensor are passed over, so that a listing need only be filled in."""
     table, rows = read_records(source, "channels", COLUMNS, MOST_CHANNELS, optional=COLUMNS[2:])
     sensors = {sensor.name: sensor for sensor in pmu_sensors(site)}
-    names, wishes, faults, first_rows = Names(sensors), [], [], dict[str, object]()
+    names, channel_rows, faults, first_rows = Names(sensors), [], [], dict[str, object]()
     for row, (typed, station, channel, offset, address, kv) in rows:
         if not typed:
             continue
@@ -86,11 +86,11 @@ def read_channels(source: TableSource, site: Site) -> list[Wish]:
             problems.append(f"{name!r} is in pu, so the column kv must give its bus's nominal voltage")
         else:
             base = 1000 * _number(kv) / sqrt(3) if is_per_unit(sensors[name].unit) else 1.0
-            wishes.append(Wish(sensors[name], station, channel, radians(degrees), address, base))
+            channel_rows.append(ChannelRow(sensors[name], station, channel, radians(degrees), address, base))
         faults += [f"row {row}: {problem}" for problem in problems]
-    if faults or not wishes:
+    if faults or not channel_rows:
         raise InputError(f"{table} does not fit the model", faults or ["no row names a sensor"])
-    return wishes
+    return channel_rows
 
 
 def stations(configurations: Mapping[Source, Configuration]) -> Iterator[Station]:
@@ -107,60 +107,60 @@ def channel_name(pmu: Pmu, position: int) -> str:
     return name if name and len(_named(pmu.phasors, name)) == 1 else f"#{position + 1}"
 
 
-def wishes_by_name(site: Site, configurations: Mapping[Source, Configuration]) -> list[Wish]:
+def rows_by_name(site: Site, configurations: Mapping[Source, Configuration]) -> list[ChannelRow]:
     """Without a table, a sensor is named after its station, or is `STATION:CHANNEL`. `:KIND` may follow."""
     known = {fold(station.pmu.station) for station in stations(configurations)}
-    wishes = []
+    channel_rows = []
     for sensor in pmu_sensors(site):
         name = sensor.name.removesuffix(f":{sensor.kind}")
         station, channel = (name, "") if fold(name) in known else name.rpartition(":")[::2]
         if station and fold(station) in known:
-            wishes.append(Wish(sensor, station, channel))
-    return wishes
+            channel_rows.append(ChannelRow(sensor, station, channel))
+    return channel_rows
 
 
-def assign(wishes: Sequence[Wish], configurations: Mapping[Source, Configuration]) -> Assignment:
+def assign(channel_rows: Sequence[ChannelRow], configurations: Mapping[Source, Configuration]) -> Assignment:
     """Find each wish's phasor. One that is ambiguous feeds nothing."""
     by_name, by_idcode = defaultdict[str, list[Station]](list), defaultdict[str, list[Station]](list)
     for station in stations(configurations):
         by_name[fold(station.pmu.station)].append(station)
         by_idcode[str(station.pmu.idcode)].append(station)
     assignment = Assignment()
-    for wish in wishes:
-        named = by_name.get(fold(wish.station)) or by_idcode.get(fold(wish.station), [])
-        if wish.source:
-            named = [station for station in named if station.source.name == wish.source]
+    for row in channel_rows:
+        named = by_name.get(fold(row.station)) or by_idcode.get(fold(row.station), [])
+        if row.source:
+            named = [station for station in named if station.source.name == row.source]
         if not named:
-            assignment.absent.append(wish.station + f" at {wish.source}" * bool(wish.source))
+            assignment.absent.append(row.station + f" at {row.source}" * bool(row.source))
             continue
         try:
-            feed = _feed(wish, named)
+            feed = _feed(row, named)
             assignment.feeds[feed.station.source].append(feed)
         except InputError as error:
-            assignment.faults.append(f"sensor {wish.sensor.name!r}: {error}")
+            assignment.faults.append(f"sensor {row.sensor.name!r}: {error}")
     return assignment
 
 
-def _feed(wish: Wish, named: Sequence[Station]) -> Feed:
+def _feed(row: ChannelRow, named: Sequence[Station]) -> Feed:
     if len(named) > 1:
         places = ", ".join(f"IDCODE {station.pmu.idcode} at {station.source.name}" for station in named[:4])
-        raise InputError(f"{wish.station!r} could be {places}; give its IDCODE or its source in a channel table")
+        raise InputError(f"{row.station!r} could be {places}; give its IDCODE or its source in a channel table")
     station, phasors = named[0], named[0].pmu.phasors
-    if wish.sensor.kind == SensorKind.FREQUENCY:
-        return Feed(wish, station, 0)
-    if is_per_unit(wish.sensor.unit) and wish.base == 1:
+    if row.sensor.kind == SensorKind.FREQUENCY:
+        return Feed(row, station, 0)
+    if is_per_unit(row.sensor.unit) and row.base == 1:
         raise InputError("it is in pu, so a channel table must give its bus's nominal voltage under kv")
-    quantity = "current" if wish.sensor.kind in CURRENTS else "voltage"
+    quantity = "current" if row.sensor.kind in CURRENTS else "voltage"
     fitting = [position for position, phasor in enumerate(phasors) if phasor.is_voltage == (quantity == "voltage")]
-    if wish.channel:
-        found = _named(phasors, wish.channel) or [p for p in range(len(phasors)) if wish.channel == f"#{p + 1}"]
+    if row.channel:
+        found = _named(phasors, row.channel) or [p for p in range(len(phasors)) if row.channel == f"#{p + 1}"]
     else:
         found = [position for position in fitting if phasors[position].positive_sequence] or fitting
     if len(found) == 1 and found[0] in fitting:
-        return Feed(wish, station, station.first_phasor + found[0])
-    what = f"no single {quantity} {wish.channel!r}" if wish.channel else f"no obvious {quantity}, so name the channel"
+        return Feed(row, station, station.first_phasor + found[0])
+    what = f"no single {quantity} {row.channel!r}" if row.channel else f"no obvious {quantity}, so name the channel"
     choices = ", ".join(channel_name(station.pmu, position) for position in fitting[:20]) or "none"
-    raise InputError(f"station {wish.station!r} has {what}; its {quantity}s are {choices}")
+    raise InputError(f"station {row.station!r} has {what}; its {quantity}s are {choices}")
 
 
 def _named(phasors: Sequence[Phasor], name: str) -> list[int]:

@@ -30,7 +30,7 @@ class FrameType(IntEnum):
     CONFIGURATION_3 = 5
 
 
-class Command(IntEnum):
+class PmuCommand(IntEnum):
     STOP = 1
     START = 2
     SEND_CONFIGURATION_2 = 5
@@ -55,12 +55,12 @@ class Frame(NamedTuple):
         return content + crc_hqx(content, 0xFFFF).to_bytes(2)
 
 
-def encode_command(command: Command, idcode: int, second: int) -> bytes:
-    version = 2 if command is Command.SEND_CONFIGURATION_3 else 1
+def encode_command(command: PmuCommand, idcode: int, second: int) -> bytes:
+    version = 2 if command is PmuCommand.SEND_CONFIGURATION_3 else 1
     return Frame(FrameType.COMMAND, idcode, second, 0, 0, command.to_bytes(2)).encode(version)
 
 
-class Framer:
+class FrameParser:
     """Takes bytes however they are cut, and gives the frames whose checksum holds. It keeps under 64 KiB."""
 
     def __init__(self) -> None:

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from monitor.c37118.configuration import Configuration
 from monitor.c37118.data import Measurements
-from monitor.c37118.frames import Command, Framer, encode_command
-from monitor.c37118.session import Complaint, Output, Session
+from monitor.c37118.frames import FrameParser, PmuCommand, encode_command
+from monitor.c37118.session import Complaint, Session, SessionOutput
 from monitor.c37118.sources import Source
 
 TICK_SECONDS = 2.0
@@ -25,7 +25,7 @@ UDP_BUFFER = 4 << 20
 
 News: TypeAlias = Configuration | Measurements | Complaint
 Listener: TypeAlias = Callable[[Source, News], None]
-_Inbox: TypeAlias = asyncio.Queue[tuple[Framer, bytes] | Exception]
+_Inbox: TypeAlias = asyncio.Queue[tuple[FrameParser, bytes] | Exception]
 
 
 async def follow(sources: Sequence[Source], listener: Listener, *endings: Coroutine[Any, Any, object]) -> None:
@@ -61,10 +61,10 @@ async def _converse(source: Source, ports: "_Ports", listener: Listener) -> None
     session, patience = Session(source.idcode, source.configuration), TICK_SECONDS
     async with _connected(source, ports, inbox) as send:
 
-        def act(outputs: Sequence[Output]) -> None:
+        def act(outputs: Sequence[SessionOutput]) -> None:
             nonlocal patience
             for output in outputs:
-                if isinstance(output, Command):
+                if isinstance(output, PmuCommand):
                     send(encode_command(output, source.idcode, int(time.time())))
                     continue
                 if isinstance(output, Configuration):
@@ -75,9 +75,9 @@ async def _converse(source: Source, ports: "_Ports", listener: Listener) -> None
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     while isinstance(arrival := await inbox.get(), tuple):
-                        framer, skipped = arrival[0], arrival[0].skipped
-                        act(session.receive(framer.feed(arrival[1])))
-                        if framer.skipped > skipped:
+                        parser, skipped = arrival[0], arrival[0].skipped
+                        act(session.receive(parser.feed(arrival[1])))
+                        if parser.skipped > skipped:
                             act([Complaint("bytes were dropped: a bad checksum, or not C37.118")])
                     raise ConnectionError(str(arrival))
 
@@ -88,7 +88,7 @@ async def _converse(source: Source, ports: "_Ports", listener: Listener) -> None
                 await until_tick()
                 act(session.tick())
         finally:
-            act([Command.STOP])
+            act([PmuCommand.STOP])
     raise TimeoutError
 
 
@@ -121,10 +121,10 @@ async def _connected(source: Source, ports: "_Ports", inbox: _Inbox) -> AsyncIte
 
 class _Stream(asyncio.Protocol):
     def __init__(self, inbox: _Inbox) -> None:
-        self._inbox, self._framer = inbox, Framer()
+        self._inbox, self._parser = inbox, FrameParser()
 
     def data_received(self, data: bytes) -> None:
-        self._inbox.put_nowait((self._framer, data))
+        self._inbox.put_nowait((self._parser, data))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._inbox.put_nowait(exc or ConnectionError("the other end closed the connection"))
@@ -134,11 +134,11 @@ class _Port(asyncio.DatagramProtocol):
     """A local UDP port. It hears only the hosts that were asked for."""
 
     def __init__(self) -> None:
-        self.inboxes: dict[str, dict[_Inbox, Framer]] = {}
+        self.inboxes: dict[str, dict[_Inbox, FrameParser]] = {}
 
     def datagram_received(self, data: bytes, addr: tuple[Any, ...]) -> None:
-        for inbox, framer in self.inboxes.get(addr[0], {}).items():
-            inbox.put_nowait((framer, data))
+        for inbox, parser in self.inboxes.get(addr[0], {}).items():
+            inbox.put_nowait((parser, data))
 
 
 class _Ports:
@@ -158,7 +158,7 @@ class _Ports:
                 self._open[key] = await asyncio.get_running_loop().create_datagram_endpoint(_Port, local_addr=local)
                 self._open[key][0].get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, UDP_BUFFER)
         transport, port = self._open[key]
-        port.inboxes.setdefault(peer, {})[inbox] = Framer()
+        port.inboxes.setdefault(peer, {})[inbox] = FrameParser()
         try:
             yield transport
         finally:

@@ -20,13 +20,13 @@ USUAL_FRAMES = 300
 class Sampler:
     def __init__(self, feeds: Sequence[Feed], clock_error: float) -> None:
         self.feeds = feeds
-        self.sensors = [feed.wish.sensor.name for feed in feeds]
+        self.sensors = [feed.row.sensor.name for feed in feeds]
         self._clock_error = clock_error
         self._phasors = np.array([feed.phasor for feed in feeds])
         self._pmus = np.array([feed.station.position for feed in feeds])
-        self._turns = np.exp([1j * feed.wish.offset for feed in feeds])
-        self._scales = np.array([feed.wish.sensor.scale * feed.wish.base for feed in feeds])
-        kinds = np.array([feed.wish.sensor.kind for feed in feeds])
+        self._turns = np.exp([1j * feed.row.offset for feed in feeds])
+        self._scales = np.array([feed.row.sensor.scale * feed.row.base for feed in feeds])
+        kinds = np.array([feed.row.sensor.kind for feed in feeds])
         self._angles, self._frequencies = np.isin(kinds, ANGLES), kinds == SensorKind.FREQUENCY
         self._currents = np.isin(kinds, CURRENTS)
         self._usual = np.zeros(len(feeds))

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from monitor.c37118.configuration import Configuration, ConfigurationReader
 from monitor.c37118.data import DataFormat, Measurements
-from monitor.c37118.frames import Command, Frame, FrameType, ProtocolError
+from monitor.c37118.frames import Frame, FrameType, PmuCommand, ProtocolError
 from monitor.c37118.quality import CONFIGURATION_CHANGE
 
 HELD_FRAMES = 256
@@ -16,8 +16,8 @@ REQUESTS_A_TICK = 4
 """Keeps a PMU whose data never fits its configuration from being asked again at every frame."""
 
 _REQUESTS = {
-    FrameType.CONFIGURATION_2: Command.SEND_CONFIGURATION_2,
-    FrameType.CONFIGURATION_3: Command.SEND_CONFIGURATION_3,
+    FrameType.CONFIGURATION_2: PmuCommand.SEND_CONFIGURATION_2,
+    FrameType.CONFIGURATION_3: PmuCommand.SEND_CONFIGURATION_3,
 }
 
 
@@ -25,7 +25,7 @@ class Complaint(NamedTuple):
     text: str
 
 
-Output: TypeAlias = Configuration | Measurements | Complaint | Command
+SessionOutput: TypeAlias = Configuration | Measurements | Complaint | PmuCommand
 
 
 class Session:
@@ -47,10 +47,10 @@ class Session:
         self._held: deque[Frame] = deque(maxlen=HELD_FRAMES)
         self._requests = 0
 
-    def start(self) -> list[Output]:
-        return [Command.STOP, *self._ask()]
+    def start(self) -> list[SessionOutput]:
+        return [PmuCommand.STOP, *self._ask()]
 
-    def tick(self) -> list[Output]:
+    def tick(self) -> list[SessionOutput]:
         """Call this every few seconds. Commands get lost and PMUs restart, so silence starts the exchange again."""
         self.silent_ticks = 0 if self._flowing else self.silent_ticks + 1
         self._flowing, self._requests = False, 0
@@ -60,8 +60,8 @@ class Session:
         self._held.clear()
         return [Complaint("no configuration has come" if unanswered else "no data has come"), *self._ask(unanswered)]
 
-    def receive(self, frames: Iterable[Frame]) -> list[Output]:
-        outputs: list[Output] = []
+    def receive(self, frames: Iterable[Frame]) -> list[SessionOutput]:
+        outputs: list[SessionOutput] = []
         for (idcode, kind), run in groupby(frames, lambda frame: (frame.idcode, frame.kind)):
             if idcode != self._idcode:
                 if not self._current:
@@ -72,14 +72,14 @@ class Session:
                 outputs += (output for frame in run for output in self._configuration(frame))
         return outputs
 
-    def _ask(self, unanswered: bool = False) -> list[Output]:
+    def _ask(self, unanswered: bool = False) -> list[SessionOutput]:
         self._current, self._requests = False, self._requests + 1
         kind = self._layout.configuration.kind if self._layout else self._kinds[0]
         if unanswered:
             kind = self._kinds[self.silent_ticks % 2]
         return [_REQUESTS[kind]] if self._requests <= REQUESTS_A_TICK else []
 
-    def _configuration(self, frame: Frame) -> list[Output]:
+    def _configuration(self, frame: Frame) -> list[SessionOutput]:
         known = self._layout.configuration if self._layout else None
         # Names and scales may differ between the two kinds, so a PMU that sends both mustn't make them alternate.
         if known and self._current and frame.kind not in (known.kind, self._kinds[0]):
@@ -91,7 +91,7 @@ class Session:
             return [Complaint(str(error))]
         if configuration is None or (self._current and configuration == known):
             return []
-        outputs: list[Output] = [] if self._current else [Command.START]
+        outputs: list[SessionOutput] = [] if self._current else [PmuCommand.START]
         before = self._layout
         if self._layout is None or configuration != known:
             self._layout = DataFormat(configuration)
@@ -103,8 +103,8 @@ class Session:
         self._held.clear()
         return outputs + self._data(held)
 
-    def _data(self, frames: list[Frame]) -> list[Output]:
-        outputs: list[Output] = []
+    def _data(self, frames: list[Frame]) -> list[SessionOutput]:
+        outputs: list[SessionOutput] = []
         if (layout := self._layout) and self._current:
             fitting = next((n for n, frame in enumerate(frames) if len(frame.body) != layout.size), len(frames))
             measurements = layout.decode(frames[:fitting])

@@ -66,7 +66,7 @@ def c37118(
     limit = CLOCK_ERROR if clock_error is None else clock_error / 1e6
     parsed, seconds = parse_sources(sources), duration and parse_seconds(duration)
     site = read_site(model)
-    wishes = read_channels(channels, site) if channels else None
+    channel_rows = read_channels(channels, site) if channels else None
 
     async def run(relay: Bridge) -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -78,7 +78,7 @@ def c37118(
 
     configure_logs("info")
     with Publisher(connection) as publisher:
-        asyncio.run(run(Bridge(site, parsed, publisher.send, wishes, limit, rate)))
+        asyncio.run(run(Bridge(site, parsed, publisher.send, channel_rows, limit, rate)))
 
 
 @bridge.command("channels")

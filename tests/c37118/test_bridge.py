@@ -12,7 +12,7 @@ from monitor import InputError
 from monitor.c37118 import bridge, link
 from monitor.c37118.bridge import Bridge
 from monitor.c37118.channels import read_channels
-from monitor.c37118.frames import Framer
+from monitor.c37118.frames import FrameParser
 from monitor.c37118.session import Session
 from monitor.c37118.sources import parse_sources
 from monitor.c37118.survey import survey
@@ -60,7 +60,7 @@ def offline(names, *streams, table=None, **options):
     sources = parse_sources([f"tcp://127.0.0.1:{n + 1}/7" for n in range(len(streams))])
     relay = Bridge(site, sources, topic.send, table and read_channels(table, site), **options)
     for source, frames in zip(sources, streams, strict=True):
-        for news in Session(7).receive(Framer().feed(b"".join(frames))):
+        for news in Session(7).receive(FrameParser().feed(b"".join(frames))):
             if not isinstance(news, int):
                 relay.hear(source, news)
     return topic
@@ -310,7 +310,7 @@ def test_magnitudes_currents_and_frequency_are_published_too(table):
     def published(sensors, rows=None):
         topic, site = Topic(), Site("power", "grid", "UTC", "default", tuple(sensors))
         relay = Bridge(site, [source], topic.send, rows and read_channels(table(rows), site))
-        for news in Session(7).receive(Framer().feed(b"".join(frames))):
+        for news in Session(7).receive(FrameParser().feed(b"".join(frames))):
             if not isinstance(news, int):
                 relay.hear(source, news)
         return np.array([list(topic[sensor.name].values()) for sensor in sensors]).T

@@ -8,7 +8,7 @@ import pytest
 
 from monitor.c37118.configuration import Format
 from monitor.c37118.data import Measurements
-from monitor.c37118.frames import Command, Framer, FrameType, encode_command
+from monitor.c37118.frames import FrameParser, FrameType, PmuCommand, encode_command
 from monitor.c37118.session import Session
 
 STATUS_FIELDS = {
@@ -38,13 +38,13 @@ def payloads(path):
 
 
 def our_rows(path):
-    framers, sessions, rows = defaultdict(Framer), {}, defaultdict(list)
+    framers, sessions, rows = defaultdict(FrameParser), {}, defaultdict(list)
     for ports, payload in payloads(path):
         if frames := framers[ports].feed(payload):
             for found in sessions.setdefault(ports, Session(frames[0].idcode)).receive(frames):
                 if isinstance(found, Measurements):
                     rows[ports[1]] += pmu_rows(found)
-    assert not any(framer.skipped for framer in framers.values())
+    assert not any(parser.skipped for parser in framers.values())
     return rows
 
 
@@ -99,4 +99,6 @@ def test_our_commands_equal_a_real_client_s(shared):
         for _, data in payloads(shared / "data/power/c37118/C37.118_1PMU_TCP.pcap")
         if data[1] >> 4 == FrameType.COMMAND
     ]
-    assert sent[:2] == [encode_command(command, 241, 0) for command in (Command.SEND_CONFIGURATION_2, Command.START)]
+    assert sent[:2] == [
+        encode_command(command, 241, 0) for command in (PmuCommand.SEND_CONFIGURATION_2, PmuCommand.START)
+    ]

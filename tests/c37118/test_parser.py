@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from monitor.c37118.configuration import Configuration, ConfigurationReader
 from monitor.c37118.data import Measurements
-from monitor.c37118.frames import Command, Frame, Framer, FrameType, ProtocolError
+from monitor.c37118.frames import Frame, FrameParser, FrameType, PmuCommand, ProtocolError
 from monitor.c37118.quality import CLOCK_ERROR, objections
 from monitor.c37118.session import HELD_FRAMES, REQUESTS_A_TICK, Complaint, Session
 from tests.c37118.device import CFG2, CFG3, DATA, EPOCH, VOLTS, Station, Stream, frame
@@ -19,7 +19,7 @@ CHANGING = 1 << 10
 
 
 def hear(session, *frames):
-    return session.receive(Framer().feed(b"".join(frames)))
+    return session.receive(FrameParser().feed(b"".join(frames)))
 
 
 def only(kind, outputs):
@@ -113,7 +113,7 @@ def test_status_and_time_quality_flags(status, quality, reason):
 
 def test_frame_3_may_come_in_fragments_with_long_names():
     stream = Stream([Station(f"Umspannwerk Süd, Sammelschiene {n}", n, digitals=1) for n in range(400)])
-    fragments = Framer().feed(stream.configuration(CFG3))
+    fragments = FrameParser().feed(stream.configuration(CFG3))
     (described,) = only(Configuration, Session(7).receive(fragments))
     assert len(fragments) == 2
     assert [pmu.station for pmu in described.pmus] == [station.name for station in stream.stations]
@@ -121,7 +121,7 @@ def test_frame_3_may_come_in_fragments_with_long_names():
 
 @pytest.mark.parametrize("lost", [0, 1, -2])
 def test_a_lost_fragment_is_noticed(lost):
-    fragments = Framer().feed(Stream().configuration(CFG3, fragment=10))
+    fragments = FrameParser().feed(Stream().configuration(CFG3, fragment=10))
     del fragments[lost]
     outputs = Session(7).receive(fragments)
     assert only(Complaint, outputs) == outputs != []
@@ -139,7 +139,7 @@ def test_a_change_flag_holds_data_until_the_configuration_is_confirmed(before, a
     stream, session = Stream(), Session(7)
     hear(session, stream.configuration())
     outputs = hear(session, stream.data(0, status=before), stream.data(1, status=after), stream.data(2, status=after))
-    assert (counts(outputs), only(Command, outputs)) == ([0], [Command.SEND_CONFIGURATION_2])
+    assert (counts(outputs), only(PmuCommand, outputs)) == ([0], [PmuCommand.SEND_CONFIGURATION_2])
     assert counts(hear(session, stream.configuration(), stream.data(3, status=after))) == [1, 2, 3]
 
 
@@ -152,14 +152,14 @@ def test_frames_that_could_be_from_before_a_change_are_not_decoded():
 
 def test_a_new_frame_size_gets_the_new_configuration_and_loses_nothing():
     session, new = running(Stream()), Stream([Station("A"), Station("B")])
-    assert only(Command, hear(session, new.data(1))) == [Command.SEND_CONFIGURATION_2]
+    assert only(PmuCommand, hear(session, new.data(1))) == [PmuCommand.SEND_CONFIGURATION_2]
     assert counts(hear(session, new.data(2), new.configuration())) == [1, 2]
 
 
 def test_held_frames_and_requests_are_bounded():
     stream, other = Stream(), Stream([Station("A"), Station("B")])
     outputs = hear(running(stream), *[other.data(1), stream.configuration()] * 50)
-    assert outputs.count(Command.SEND_CONFIGURATION_2) < REQUESTS_A_TICK
+    assert outputs.count(PmuCommand.SEND_CONFIGURATION_2) < REQUESTS_A_TICK
     outputs = hear(running(stream), *map(other.data, range(1000)), other.configuration())
     assert counts(outputs) == list(range(1000 - HELD_FRAMES, 1000))
 
@@ -179,17 +179,17 @@ SAMPLE = Stream([Station("A", 1, ("V1", "IA"), 0, 2, 1), Station("B", 2, ("VA",)
 FRAMES = [SAMPLE.configuration(), SAMPLE.configuration(CFG3), *map(SAMPLE.data, range(8))]
 
 
-def feed_in_pieces(framer, content, cuts):
+def feed_in_pieces(parser, content, cuts):
     bounds = [0, *sorted(cut % (len(content) + 1) for cut in cuts), len(content)]
-    return [found for start, end in pairwise(bounds) for found in framer.feed(content[start:end])]
+    return [found for start, end in pairwise(bounds) for found in parser.feed(content[start:end])]
 
 
 @given(st.lists(st.integers(0, 5000), max_size=40) | st.just(range(5000)))
 def test_frames_may_be_split_and_joined_anywhere(cuts):
-    framer = Framer()
-    found = feed_in_pieces(framer, b"".join(FRAMES), cuts)
+    parser = FrameParser()
+    found = feed_in_pieces(parser, b"".join(FRAMES), cuts)
     assert [one.encode(2 if one.kind == CFG3 else 1) for one in found] == FRAMES
-    assert framer.skipped == 0
+    assert parser.skipped == 0
 
 
 @settings(max_examples=400)
@@ -197,10 +197,10 @@ def test_frames_may_be_split_and_joined_anywhere(cuts):
 def test_a_flipped_bit_costs_one_frame_and_holds_up_none(bit, cuts):
     damaged = bytearray(FRAMES[4])
     damaged[bit // 8] ^= 1 << bit % 8
-    framer = Framer()
-    found = feed_in_pieces(framer, b"".join([*FRAMES[:4], damaged, FRAMES[5]]), cuts)
-    assert found == Framer().feed(b"".join([*FRAMES[:4], FRAMES[5]]))
-    assert framer.skipped == len(damaged)
+    parser = FrameParser()
+    found = feed_in_pieces(parser, b"".join([*FRAMES[:4], damaged, FRAMES[5]]), cuts)
+    assert found == FrameParser().feed(b"".join([*FRAMES[:4], FRAMES[5]]))
+    assert parser.skipped == len(damaged)
 
 
 false_starts = st.builds(b"\xaa\x01".__add__, st.binary(max_size=20))
@@ -210,19 +210,19 @@ false_starts = st.builds(b"\xaa\x01".__add__, st.binary(max_size=20))
 @given(st.lists(st.binary(max_size=50) | false_starts, max_size=8), st.lists(st.integers(0, 5000), max_size=10))
 def test_frames_are_found_again_after_any_garbage(garbage, cuts):
     content = b"".join([*FRAMES[:4], *garbage, *FRAMES[4:]])
-    assert feed_in_pieces(Framer(), content, cuts) == Framer().feed(b"".join(FRAMES))
+    assert feed_in_pieces(FrameParser(), content, cuts) == FrameParser().feed(b"".join(FRAMES))
 
 
 def test_a_flood_of_false_starts_is_dropped_whole():
-    framer, flood = Framer(), b"\xaa\x01\xff\xf0" * 250_000
-    assert framer.feed(flood) == []
-    assert framer.skipped == len(flood)
+    parser, flood = FrameParser(), b"\xaa\x01\xff\xf0" * 250_000
+    assert parser.feed(flood) == []
+    assert parser.skipped == len(flood)
 
 
 @st.composite
 def mutants(draw):
     """Frames with a good checksum around a body that was changed, cut or lengthened."""
-    (original,) = Framer().feed(draw(st.sampled_from(FRAMES[:3])))
+    (original,) = FrameParser().feed(draw(st.sampled_from(FRAMES[:3])))
     body = bytearray(original.body)
     for _ in range(draw(st.integers(0, 4))):
         at = draw(st.integers(0, 40) | st.integers(0, len(body)))
