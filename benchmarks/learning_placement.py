@@ -15,12 +15,13 @@ import numpy as np
 from benchmarks.common import SHARED, cpu_seconds
 from benchmarks.learning_scenario import boundary_sensors, spread_evenly
 from monitor.core.covariance import whitener
+from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.core.signatures import match_positive
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.extended_period import ModelError, leakable_pipes
 from monitor.water.hydraulics.laplacian import Laplacian, Wiring
 from monitor.water.hydraulics.network import read_network
-from monitor.water.hydraulics.paths import CREW_RADIUS_M, Paths
+from monitor.water.hydraulics.paths import Paths
 from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.hydraulics.usual_day import usual_day
 from monitor.water.learning.moments import HOURS, Channels, usual_boundaries, view

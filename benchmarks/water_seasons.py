@@ -14,8 +14,9 @@ import monitor
 from benchmarks.common import SHARED
 from benchmarks.learning_scenario import START, boundary_sensors, pressure_sensors, spread_evenly
 from monitor.core.clock import DAY, HOUR
+from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.water.hydraulics.network import read_network
-from monitor.water.hydraulics.paths import CREW_RADIUS_M, Paths
+from monitor.water.hydraulics.paths import Paths
 from simulators.scenario import Fault, FaultKind, Scenario
 from simulators.simulation import Simulation
 

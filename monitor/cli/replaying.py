@@ -96,8 +96,8 @@ def replay(
     else:
         from monitor.web.report import reporting
 
-        with reporting(loaded, report, truth) as tape:
-            print_events(tape.keep(events(tape)))
+        with reporting(loaded, report, truth) as replay_log:
+            print_events(replay_log.keep(events(replay_log)))
     for run in runs:
         for remark in run.remarks:
             typer.echo("\n".join(map(printable, f"note: {remark}".split("\n"))), err=True)

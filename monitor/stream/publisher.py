@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from threading import Event as Signal
 from threading import Lock
 from types import TracebackType
-from typing import Any, Self
+from typing import Self
 
-import msgspec
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from monitor.core.clock import SECOND, Micros
@@ -20,14 +19,16 @@ from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, Topic
 from monitor.stream.wire import encode_frames
 from monitor.stream.wire.commands import encode_command
-from monitor.stream.wire.events import EVENT_HEADERS, encode_event
-from monitor.stream.wire.messages import REPLY_HEADER, Forwarded, Message
-from monitor.stream.wire.rejections import Rejection
+from monitor.stream.wire.events import event_message
+from monitor.stream.wire.messages import REPLY_HEADER, Forwarded, Headers, Message, Outgoing
+from monitor.stream.wire.rejections import Rejection, rejection_message
 
 # Long enough to outlast a broker's restart.
 DELIVERY_SECONDS = 120
 # Paced frames that fall due within this time share a message. It is shorter than a frame at 120 a second.
 PACING_SECONDS = 0.005
+# librdkafka's way to leave the choice to the key.
+ANY_PARTITION = -1
 
 _SETTINGS = {
     "enable.idempotence": True,
@@ -48,7 +49,7 @@ class Publisher:
         self._cluster = Cluster(connection)
         self._producer = Producer(connection.librdkafka_settings() | _SETTINGS | {"on_delivery": self._note_failure})
         self._topics: dict[str, Topic] = {}
-        self._begun: set[tuple[str, int | str]] = set()
+        self._begun: set[tuple[str, int | bytes | None]] = set()
         self._declaring, self._sending = Lock(), Lock()
         self._failure: KafkaError | None = None
 
@@ -98,19 +99,19 @@ class Publisher:
 
     def command(self, site: Site, command: Command, reply_id: str = "") -> None:
         """Send a command. With a `reply_id`, a worker says on the status topic what became of it."""
-        self.send_raw(site, encode_command(command), headers=[(REPLY_HEADER, reply_id)] if reply_id else [])
+        self.send_raw(site, encode_command(command), headers=[(REPLY_HEADER, reply_id.encode())] if reply_id else [])
 
     def announce(self, event: Event) -> None:
         """Send an event, to the partition that a worker would use for its source."""
         topic = self._topic(self._connection.events_topic)
-        partition = topic.partition_of(event.source)
-        self._produce(topic.name, encode_event(event), event.subject, partition=partition, headers=list(EVENT_HEADERS))
+        self._produce(topic.name, event_message(event), topic.partition_of(event.source))
 
     def reject(self, rejection: Rejection) -> None:
-        self._produce(self._topic(self._connection.rejected_topic).name, msgspec.json.encode(rejection), "")
+        self._produce(self._topic(self._connection.rejected_topic).name, rejection_message(rejection))
 
-    def send_raw(self, site: Site, value: bytes | None, **options: Any) -> None:
-        self._produce(self._topic(self._connection.readings_topic(site.domain)).name, value, site.name, **options)
+    def send_raw(self, site: Site, value: bytes | None, headers: Headers = (), partition: int = ANY_PARTITION) -> None:
+        topic = self._topic(self._connection.readings_topic(site.domain))
+        self._produce(topic.name, Outgoing(site.name.encode(), value, headers), partition)
 
     def check(self) -> None:
         """Raise an `InputError` if a message could not be delivered."""
@@ -129,23 +130,24 @@ class Publisher:
                 self._topics |= self._cluster.ensure([name])
             return self._topics[name]
 
-    def _produce(self, topic: str, value: bytes | None, key: str, **options: Any) -> None:
-        """Send the first message of each route alone.
+    def _produce(self, topic: str, message: Outgoing, partition: int = ANY_PARTITION) -> None:
+        """Send a message. The first one to each key or partition goes alone.
 
         A broker takes a producer's first batch whatever its number (KAFKA-15591). If it refuses one and then takes the
         next, as just after a topic is created or a leader moves, librdkafka reports both as delivered.
         """
-        route = topic, options.get("partition", key)
+        route = topic, message.key if partition == ANY_PARTITION else partition
         with self._sending:
-            self._enqueue(topic, value, key, options)
+            self._enqueue(topic, message, partition)
             if route not in self._begun:
                 self.flush()
                 self._begun.add(route)
 
-    def _enqueue(self, topic: str, value: bytes | None, key: str, options: dict[str, Any]) -> None:
+    def _enqueue(self, topic: str, message: Outgoing, partition: int) -> None:
+        key, value, headers = message
         while True:
             try:
-                self._producer.produce(topic, value, key.encode() or None, **options)
+                self._producer.produce(topic, value, key, partition=partition, headers=list(headers))
             except BufferError:
                 time.sleep(PACING_SECONDS)
                 self.check()

@@ -14,6 +14,7 @@ from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.covariance import whitener
 from monitor.core.domain import Placement
 from monitor.core.errors import InputError
+from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.core.runtime.progress import progress
 from monitor.core.telemetry.sensors import Sensor, SensorKind
 from monitor.core.telemetry.units import make_sensor
@@ -21,7 +22,7 @@ from monitor.water.hydraulics.engine import SolverError
 from monitor.water.hydraulics.extended_period import leakable_pipes
 from monitor.water.hydraulics.laplacian import Laplacian, Wiring
 from monitor.water.hydraulics.network import Network
-from monitor.water.hydraulics.paths import CREW_RADIUS_M, Paths
+from monitor.water.hydraulics.paths import Paths
 from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.hydraulics.usual_day import usual_day
 from monitor.water.learning.moments import Channels, usual_boundaries, view

@@ -278,7 +278,7 @@ def test_a_network_is_blind_while_its_messages_close_no_frame():
 
     def is_blind_after(messages):
         pipeline.take(messages)
-        return bool(pipeline.coverage().blindness)
+        return bool(pipeline.arrivals().blindness)
 
     assert is_blind_after(numbered([b"{"] * 30))
     assert not is_blind_after(numbered(whole_frames(GRID.site, readings[:50])))

@@ -6,7 +6,7 @@ import pytest
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND
 from monitor.core.telemetry.readings import Readings
 from monitor.stream.kafka.reader import open_anomalies
-from monitor.stream.pipeline import alignment, backfill
+from monitor.stream.pipeline import backfill, excursions
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.wire import encode_frames
 from tests.stream.field import STEP, Delivery, pressures, spikes, town
@@ -55,7 +55,7 @@ def test_a_wrong_stamp_inside_a_message_costs_only_its_frame():
 
 
 def test_stamps_that_are_held_take_bounded_memory(monkeypatch):
-    monkeypatch.setattr(alignment, "MOST_WAITING_VALUES", 100)
+    monkeypatch.setattr(excursions, "MOST_WAITING_VALUES", 100)
     flood = [reading(1000 * RECEIVED_MS + 900 * DAY, s0=1.0)] * 200
     assert len(Pipeline(Toy()).take(numbered(flood)).rejections) > 180
 

@@ -74,7 +74,7 @@ def vitals_after(model, delivery):
     pipeline = Pipeline(model)
     for message in delivery.messages(model.site, "frame"):
         pipeline.take([message])
-    return Vitals(model.site, "", True, "", 0, 0, 0, *pipeline.standing())
+    return Vitals(model.site, "", True, "", 0, 0, 0, *pipeline.status_and_arrivals())
 
 
 @pytest.mark.parametrize(("uploads", "normal", "too_long"), [(False, HOUR, 5 * HOUR), (True, 30 * HOUR, 2 * DAY)])

@@ -91,7 +91,7 @@ def test_only_sound_events_are_decoded():
 
 def test_the_published_schemas_are_current_and_fit_real_messages():
     outcome = Pipeline(TOY).take(numbered([*whole_frames(TOY.site, TOY.readings(500)), b"\xff"]))
-    vitals = Vitals(TOY.site, "", True, "", 0, 0, 0, *Pipeline(TOY).standing())
+    vitals = Vitals(TOY.site, "", True, "", 0, 0, 0, *Pipeline(TOY).status_and_arrivals())
     samples = {
         "reading": [reading(START, s0=1.5, s1=None)],
         "command": map(encode_command, COMMANDS),

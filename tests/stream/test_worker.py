@@ -88,18 +88,18 @@ def test_ten_thousand_malformed_messages_stop_nothing_and_all_is_counted(kafka, 
 
 
 def test_a_network_that_fails_or_is_slow_holds_no_other_up(kafka, tmp_path):
-    failing, healthy, slow, brisk = GRID, neighbour_of(GRID), TOWN, neighbour_of(TOWN)
+    failing, healthy, slow, quick = GRID, neighbour_of(GRID), TOWN, neighbour_of(TOWN)
     readings, poisoned = GRID.readings(700), GRID.readings(700)
     poisoned.values[350, 0] = POISON
     # More than an inbox holds piles up behind a step that hangs, on the partition of a healthy network.
     slow_grid, sticky = replace(neighbour_of(GRID, 1), sensors=4000), GRID.readings(7)
     pile = slow_grid.readings(700, leaks=0)
     pile.values[0, 0] = sticky.values[0, 0] = TREACLE
-    feeds = {slow: sticky, slow_grid: pile, failing: poisoned, healthy: readings, brisk: readings}
+    feeds = {slow: sticky, slow_grid: pile, failing: poisoned, healthy: readings, quick: readings}
     with Worker(kafka, tmp_path, [model.save(tmp_path) for model in feeds]) as worker:
         for model, its_readings in feeds.items():
             send(kafka, model, its_readings)
-        for model in (healthy, brisk):
+        for model in (healthy, quick):
             await_events(kafka, model, model.detector().update(readings))
         spared = readings[(readings.times < readings.times[350]) | (readings.times > readings.times[356])]
         await_events(kafka, failing, failing.detector().update(spared))

@@ -13,7 +13,7 @@ from monitor.core.maps.assets import Assets, Node, SensorMark
 from monitor.core.reporting.events import Candidate, Event, Finding, Kind, Stage
 from monitor.core.runtime.serving import serving
 from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
-from monitor.stream.wire.status import NetworkStatus, State
+from monitor.stream.wire.status import NetworkState, NetworkStatus
 from monitor.web.console.board import Board, wall_clock
 from monitor.web.console.readings import Plotted
 from monitor.web.console.server import console_app
@@ -90,7 +90,7 @@ def cleared(event, reason="repair", after=HOUR):
 def status(network, now=None, **changes):
     """Make the status of a network that is being watched."""
     site, moment = network.site, to_datetime(now or wall_clock())
-    usual = {"state": State.WATCHING, "reason": "", "heartbeat_s": 600, "sensors": 4, "sensors_in_use": 4}
+    usual = {"state": NetworkState.WATCHING, "reason": "", "heartbeat_s": 600, "sensors": 4, "sensors_in_use": 4}
     usual |= {"fingerprint": "fitted", "since": moment, "sent": moment, "last_reading": moment}
     return NetworkStatus(source=site.source, name=site.name, timezone=site.timezone, **(usual | changes))
 

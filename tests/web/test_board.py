@@ -9,7 +9,7 @@ from monitor import InputError
 from monitor.core.clock import DAY, HOUR, MINUTE, to_datetime
 from monitor.core.commands import Acknowledge
 from monitor.core.reporting.events import Kind, SearchArea
-from monitor.stream.wire.status import State, Work
+from monitor.stream.wire.status import NetworkState, Work
 from monitor.web.console.board import Board
 from monitor.web.console.commands import Commands, origin_of
 from monitor.web.console.history import Selection
@@ -36,13 +36,13 @@ def board_with(*statuses):
         ({"sensors_in_use": 3}, "limited", "3 of 4 sensors"),
         ({"sensors_in_use": 0}, "blind", "every sensor is faulty"),
         ({"sent": EARLIER}, "blind", SINCE_EARLIER),
-        ({"state": State.NO_READINGS, "since": EARLIER}, "blind", SINCE_EARLIER),
+        ({"state": NetworkState.NO_READINGS, "since": EARLIER}, "blind", SINCE_EARLIER),
         (
-            {"state": State.NO_READINGS, "since": EARLIER, "sent": EARLIER + timedelta(minutes=9)},
+            {"state": NetworkState.NO_READINGS, "since": EARLIER, "sent": EARLIER + timedelta(minutes=9)},
             "blind",
             SINCE_EARLIER,
         ),
-        *(({"state": state}, "blind", "since") for state in State if state != State.WATCHING),
+        *(({"state": state}, "blind", "since") for state in NetworkState if state != NetworkState.WATCHING),
         ({"planned_work": (Work(EARLIER, LATER, "", ()),)}, "paused", "until 2025-07-01 15:00 CEST"),
         ({"planned_work": (Work(EARLIER, LATER, "flushing", ("x",)),)}, "limited", "on x: flushing"),
         ({"planned_work": (Work(LATER, LATER + timedelta(hours=1), "", ()),)}, "good", "on the whole network"),
@@ -58,7 +58,7 @@ def test_only_a_fresh_word_from_a_watching_worker_is_good(changes, level, words)
     assert coverage.is_monitored == (level in ("good", "limited"))
 
 
-@pytest.mark.parametrize("changes", [{}, {"open_anomalies": 1}, {"state": State.FAILED}, {"sent": EARLIER}])
+@pytest.mark.parametrize("changes", [{}, {"open_anomalies": 1}, {"state": NetworkState.FAILED}, {"sent": EARLIER}])
 def test_the_page_gives_the_all_clear_only_if_nothing_can_be_hidden(changes):
     html = render(board_with(status(TOWN, **changes)), Address(), None, "", has_commands=False)
     assert ('id="all-clear"' in html, 'id="unsure"' in html) == (not changes, bool(changes))
@@ -112,7 +112,7 @@ def test_the_history_selects(selection, expected):
     console, first = Console(), raised("leak", {"p1": 1})
     second = raised("leak", {"p12": 1}, NOON + DAY, area=SearchArea(("p7",), 10, 0.9))
     console.hear(first, cleared(first), second, raised("outage", {"a-b": 1}, NOON + 3 * DAY))
-    assert [anomaly.suspects[0].element.id for anomaly in console.select(selection, Kind, 10)] == expected
+    assert [anomaly.candidates[0].element.id for anomaly in console.select(selection, Kind, 10)] == expected
     assert sum(console.count(selection).values()) == len(expected)
 
 

@@ -99,7 +99,7 @@ def test_the_history_loses_nothing_to_sensor_dropouts_and_maps_what_is_over(page
         page.get_by_label("Kind").select_option("outage")
         expect(page.locator(".entries li")).to_contain_text(["reclosed"])
         page.locator(".entries a").click()
-        page.wait_for_function("() => map.scene.chosen")
+        page.wait_for_function("() => map.overlay.chosen")
         page.locator("#map canvas").hover()
         expect(page.locator(".tip")).to_have_text("line a-b · Outage on line a-b")
         page.go_back()
@@ -117,7 +117,7 @@ def test_any_element_of_12000_nodes_is_found_by_its_id(page):
         page.keyboard.type("/P900\n")
         expect(page.locator("#found > li > a").first).to_have_text("pipe p900")
         expect(page.locator("#entries a")).to_have_text(["Leak on pipe p1900"])
-        page.wait_for_function("() => map?.scene.found")
+        page.wait_for_function("() => map?.overlay.found")
         page.locator("#map canvas").click()
         expect(page.locator("#title")).to_have_text("Leak on pipe p1900")
 

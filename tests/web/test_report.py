@@ -16,7 +16,7 @@ from monitor.core.reporting.district_figures import DistrictFigures
 from monitor.core.reporting.events import CallOut
 from monitor.core.telemetry.readings import Readings
 from monitor.web.report import reporting
-from monitor.web.view.tape import Tape
+from monitor.web.view.replay_log import ReplayLog
 from tests.core.test_detector import LowPressure, hourly
 from tests.incidents.town import TOWN
 from tests.web.rig import MARKUP, PHONE, Model, cleared, districts, raised, red_ink, updated
@@ -28,11 +28,11 @@ MODEL = Model(layout=replace(TOWN, links=TOWN.links + PIPES))
 
 
 def report(tmp_path, readings, more_events=(), commands=(), model=MODEL, truth=None):
-    with reporting(model, tmp_path / "report.html", truth) as tape:
-        detector = tape.detector()
+    with reporting(model, tmp_path / "report.html", truth) as replay_log:
+        detector = replay_log.detector()
         for command in commands:
             detector.obey(command)
-        list(tape.keep([*detector.update(readings), *more_events]))
+        list(replay_log.keep([*detector.update(readings), *more_events]))
     return (tmp_path / "report.html").as_uri()
 
 
@@ -111,8 +111,8 @@ def test_it_says_what_was_not_covered(page, tmp_path):
 def test_a_leak_from_an_earlier_run_is_reported_though_it_has_no_event(page, tmp_path):
     readings, yesterday = hourly(60, low=slice(30, None)), LowPressure()
     yesterday.update(readings[:40])
-    with reporting(MODEL, tmp_path / "report.html") as tape:
-        (today := tape.detector()).restore(yesterday.snapshot())
+    with reporting(MODEL, tmp_path / "report.html") as replay_log:
+        (today := replay_log.detector()).restore(yesterday.snapshot())
         assert today.update(readings[40:]) == []
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.locator("#summary h2")).to_have_text("1 anomaly, 1 still open at the end")
@@ -122,15 +122,15 @@ def test_late_values_join_their_frames_and_a_wrong_clock_that_was_taken_back_is_
     monkeypatch.setattr(LowPressure, "backfill_span", 48 * HOUR)
     readings, late = hourly(20), hourly(20)
     readings.values[5:, 1], late.values[:, [0, 2, 3]] = np.nan, np.nan
-    with closing(Tape(MODEL)) as tape:
-        (detector := tape.detector()).update(readings)
+    with closing(ReplayLog(MODEL)) as replay_log:
+        (detector := replay_log.detector()).update(readings)
         detector.backfill(late[5:])
         before_leap = detector.snapshot()
         detector.update(Readings(readings.times + 9000 * HOUR, readings.values))
-        tape.detector()
+        replay_log.detector()
         detector.rewind(before_leap, 19 * HOUR)
-        assert (tape.period(), len(tape.times())) == ((0, 19 * HOUR), 20)
-        assert np.array_equal(tape.between(0, 19 * HOUR).values, hourly(20).values)
+        assert (replay_log.period(), len(replay_log.times())) == ((0, 19 * HOUR), 20)
+        assert np.array_equal(replay_log.between(0, 19 * HOUR).values, hourly(20).values)
 
 
 def test_readings_with_no_values_are_refused(tmp_path):

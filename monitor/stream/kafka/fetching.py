@@ -10,11 +10,10 @@ from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import confluent_kafka
 from aiokafka import TopicPartition
-from confluent_kafka import Consumer, KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaException
 
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.polling import open_consumer, poll
@@ -66,16 +65,21 @@ class Fetcher:
     def _read(self, starts: Mapping[TopicPartition, int], patience: float) -> list[RecordBatch]:
         consumer = self._consumer = self._consumer or self._connect(starts)
         self._move_to(consumer, starts)
-        messages, notices = poll(consumer, MOST_MESSAGES, patience, LINGER_SECONDS)
+        messages, ends, errors = poll(consumer, MOST_MESSAGES, patience, LINGER_SECONDS)
         by_partition = defaultdict(list)
         for message in messages:
             by_partition[message.topic, message.partition].append(message)
         for tp in starts:
             if own := by_partition[tp]:
                 self._positions[tp] = own[-1].offset + 1
-            if (end := consumer.get_watermark_offsets(_spelled(tp), cached=True)[1]) >= 0:
+            # The end can lie beyond the last message, because transactions leave offsets that no message has.
+            self._positions[tp] = max(self._positions[tp], ends.get(tp, 0))
+            if (end := consumer.get_watermark_offsets(_librdkafka_partition(tp), cached=True)[1]) >= 0:
                 self.ends[tp] = end
-        troubled = {tp for notice in notices if (tp := self._heed(notice))}
+        troubled = [tp for tp in starts if tp in errors]  # the consumer may have given up on these
+        for tp in troubled:
+            if self._throttle.allows(errors[tp].name()):
+                log.warning("a fetch failed", topic=tp.topic, partition=tp.partition, error=errors[tp].str())
         found = [
             RecordBatch(tp, start, self._positions[tp], by_partition[tp])
             for tp, start in starts.items()
@@ -89,30 +93,17 @@ class Fetcher:
             time.sleep(0 if found else patience)
         return found
 
-    def _heed(self, notice: Any) -> TopicPartition | None:
-        """Return the partition if the consumer may have given up on it."""
-        tp, error = TopicPartition(notice.topic(), notice.partition()), notice.error()
-        if tp not in self._positions:
-            return None
-        if error.code() == KafkaError._PARTITION_EOF:
-            # Transactions leave offsets that no message has.
-            self._positions[tp] = max(self._positions[tp], notice.offset())
-            return None
-        if self._throttle.allows(error.name()):
-            log.warning("a fetch failed", topic=tp.topic, partition=tp.partition, error=error.str())
-        return tp
-
     def _move_to(self, consumer: Consumer, starts: Mapping[TopicPartition, int]) -> None:
         """The library drops what it had fetched of a partition that is taken from it."""
         if stale := [tp for tp, position in self._positions.items() if starts.get(tp) != position]:
-            consumer.incremental_unassign([_spelled(tp) for tp in stale])
+            consumer.incremental_unassign([_librdkafka_partition(tp) for tp in stale])
         if new := [tp for tp, start in starts.items() if self._positions.get(tp) != start]:
-            consumer.incremental_assign([_spelled(tp, starts[tp]) for tp in new])
+            consumer.incremental_assign([_librdkafka_partition(tp, starts[tp]) for tp in new])
         self._positions = dict(starts)
 
     def _lacks(self, consumer: Consumer, tp: TopicPartition, offset: int) -> bool:
         with suppress(KafkaException):
-            first, end = consumer.get_watermark_offsets(_spelled(tp), ANSWER_SECONDS)
+            first, end = consumer.get_watermark_offsets(_librdkafka_partition(tp), ANSWER_SECONDS)
             return not first <= offset <= end
         return False
 
@@ -130,5 +121,5 @@ class Fetcher:
             consumer.close()
 
 
-def _spelled(tp: TopicPartition, *offset: int) -> confluent_kafka.TopicPartition:
+def _librdkafka_partition(tp: TopicPartition, *offset: int) -> confluent_kafka.TopicPartition:
     return confluent_kafka.TopicPartition(*tp, *offset)

@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
 from monitor.stream.kafka.polling import poll
 from monitor.stream.wire.messages import Message
@@ -26,16 +26,13 @@ class MergedPartitions:
         consumer.assign(list(partitions))
 
     def poll(self) -> list[Message]:
-        messages, notices = poll(self._consumer, MOST_WAITING)
+        messages, ends, _ = poll(self._consumer, MOST_WAITING)
         last = {}
         for message in messages:
             self._waiting[message.topic, message.partition].append(message)
             last[message.topic, message.partition] = message.offset
         self._at_end -= last.keys()
-        for notice in notices:
-            tp = notice.topic(), notice.partition()
-            if notice.error().code() == KafkaError._PARTITION_EOF and notice.offset() > last.get(tp, -1):
-                self._at_end.add(tp)
+        self._at_end |= {tp for tp, end in ends.items() if end > last.get(tp, -1)}
         merged = self._merge()
         self._throttle()
         return merged

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from threading import Event as Signal
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
@@ -26,7 +26,7 @@ SILENCE_SECONDS = 60
 # A duplicate follows its original by no more than a worker does again after a fault.
 IDS_REMEMBERED = 200_000
 
-_SETTINGS = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 16 << 10}
+_SETTINGS = {"queued.max.messages.kbytes": 16 << 10}
 
 
 def read_batches(
@@ -126,9 +126,8 @@ class _Reading:
                 raise InputError(f"the broker at {self._cluster.connection.broker} has stopped answering")
 
     def _poll(self) -> list[Message]:
-        batch, notices = poll(self._consumer, 256)
-        ends = (notice for notice in notices if notice.error().code() == KafkaError._PARTITION_EOF)
-        self._unfinished -= {(end.topic(), end.partition()) for end in ends}
+        batch, ends, _ = poll(self._consumer, 256)
+        self._unfinished -= ends.keys()
         if self._unfinished:
             last = (m for m in batch if m.offset + 1 >= self._ends[m.topic, m.partition])
             self._unfinished -= {(message.topic, message.partition) for message in last}

@@ -18,7 +18,7 @@ _UNREADABLE = Reason.MALFORMED, Reason.UNKNOWN_SENSOR
 
 
 @dataclass(frozen=True)
-class Coverage:
+class Arrivals:
     received: Micros | None = None
     """When the broker got the newest reading."""
     longest_silence: Micros = 0

@@ -13,7 +13,7 @@ from monitor.core.reporting.events import Event, Stage
 from monitor.core.runtime.packing import pack
 from monitor.core.telemetry.readings import Readings
 from monitor.stream.pipeline.alignment import Aligner
-from monitor.stream.pipeline.arrivals import Coverage, Pauses, Starvation, patience
+from monitor.stream.pipeline.arrivals import Arrivals, Pauses, Starvation, patience
 from monitor.stream.pipeline.output import Backlog, ClockFaults, Late, Leap, Mark, Rewind, Unused
 from monitor.stream.pipeline.state import PipelineState
 from monitor.stream.wire.decoding import Decoder
@@ -74,12 +74,12 @@ class Pipeline:
     def status(self) -> Status:
         return self._detector.status()
 
-    def standing(self) -> tuple[Status, Coverage]:
-        return self.status(), self.coverage()
+    def status_and_arrivals(self) -> tuple[Status, Arrivals]:
+        return self.status(), self.arrivals()
 
-    def coverage(self) -> Coverage:
+    def arrivals(self) -> Arrivals:
         watermark, wait, starvation = self._aligner.state.framing.watermark, self._aligner.wait, self._starvation
-        return Coverage(
+        return Arrivals(
             received=watermark.front - watermark.lead if watermark.front else None,
             longest_silence=max(patience(wait), self._pauses.longest_usual()) if watermark.step else HOUR,
             upload_pause=self._pauses.longest_usual(),
@@ -141,7 +141,7 @@ class Pipeline:
         start = 0
         for stop, newest, mark in marks:
             self._update(readings[start:stop], decided[start:stop], outcome)
-            outcome.events += _not_before(newest, self._heed(mark, newest, outcome))
+            outcome.events += _not_before(newest, self._apply_mark(mark, newest, outcome))
             start = stop
         self._update(readings[start:], decided[start:], outcome)
 
@@ -152,7 +152,7 @@ class Pipeline:
                 frame = min(int(readings.times.searchsorted(event.time)), len(decided) - 1)
                 outcome.events += _not_before(int(decided[frame]), [event])
 
-    def _heed(self, mark: Mark, newest: Micros, outcome: StepResult) -> list[Event]:
+    def _apply_mark(self, mark: Mark, newest: Micros, outcome: StepResult) -> list[Event]:
         match mark:
             case Late(readings):
                 outcome.backfilled += int((readings.values == readings.values).sum())

@@ -101,7 +101,7 @@ class Decoder:
         if picks is not None:
             values = [values[place] for place in picks]
         if unknown:
-            return Frames(self._times, values, columns, [self._strangers(unknown, 1)])
+            return Frames(self._times, values, columns, [self._unknown_sensors(unknown, 1)])
         if width == len(self._columns) and width > 1:
             self._expect_whole(names)
         return Frames(self._times, values, columns)
@@ -153,9 +153,9 @@ class Decoder:
         if picks is not None:
             table = table.reshape(frames, width).take(picks, axis=1).ravel()
         values = table.astype(np.float64, copy=False).view(np.uint8).data.cast("d")
-        return Frames(times, values, columns, [self._strangers(unknown, frames)] if unknown else ())
+        return Frames(times, values, columns, [self._unknown_sensors(unknown, frames)] if unknown else ())
 
-    def _strangers(self, unknown: list[str], frames: int) -> Flaw:
+    def _unknown_sensors(self, unknown: list[str], frames: int) -> Flaw:
         detail = f"{self._name} has no sensor {', '.join(map(repr, unknown[:NAMES_SHOWN]))}"
         return Flaw(Reason.UNKNOWN_SENSOR, detail, len(unknown) * frames)
 

@@ -3,12 +3,18 @@
 import msgspec
 
 from monitor.core.reporting.events import Event
+from monitor.stream.wire.messages import Outgoing
 
-EVENT_HEADERS = (("content-type", b"application/cloudevents+json; charset=UTF-8"),)
+_HEADERS = (("content-type", b"application/cloudevents+json; charset=UTF-8"),)
 
 
 def encode_event(event: Event) -> bytes:
     return msgspec.json.encode(event.to_dict())
+
+
+def event_message(event: Event) -> Outgoing:
+    """The key is the anomaly's subject, so that compaction keeps its last event."""
+    return Outgoing(event.subject.encode(), encode_event(event), _HEADERS)
 
 
 def decode_event(message: bytes | str | None) -> Event | None:

@@ -1,7 +1,7 @@
 """A Kafka message, whichever client or file it came from."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 
@@ -57,6 +57,14 @@ class Message(msgspec.Struct, gc=False):
     def _header(self, name: str, longest: int = 19) -> bytes:
         # Longer ones are not ours, and their numbers would not fit in 64 bits.
         return next((value for key, value in self.headers if key == name and value and len(value) <= longest), b"")
+
+
+class Outgoing(NamedTuple):
+    """A message that has yet to be sent."""
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
 
 
 class Forwarded(msgspec.Struct):

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from monitor.stream.wire.messages import Message
+from monitor.stream.wire.messages import Message, Outgoing
 
 # The topic, partition and offset lead to the whole message, so the start of it is enough here.
 EXCERPT_BYTES = 1024
@@ -41,6 +41,10 @@ class Rejection(msgspec.Struct, frozen=True):
         key = None if message.key is None else _excerpt(message.key)
         where = message.topic, message.partition, message.offset
         return cls(reason, detail[:EXCERPT_BYTES], readings, *where, key, _excerpt(message.value or b""))
+
+
+def rejection_message(rejection: Rejection, network: str = "") -> Outgoing:
+    return Outgoing(network.encode() or None, msgspec.json.encode(rejection))
 
 
 def _excerpt(content: bytes) -> str:

@@ -17,7 +17,7 @@ Instant: TypeAlias = Annotated[datetime, Meta(tz=True)]
 HEARTBEATS_MISSED = 3
 
 
-class State(StrEnum):
+class NetworkState(StrEnum):
     STARTING = "starting"
     WATCHING = "watching"
     NO_READINGS = "no_readings"
@@ -42,7 +42,7 @@ class NetworkStatus(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     timezone: str
     fingerprint: Annotated[str, Meta(description="Of the model.")]
-    state: Annotated[State, Meta(description="Only `watching` means that a fault would be noticed.")]
+    state: Annotated[NetworkState, Meta(description="Only `watching` means that a fault would be noticed.")]
     reason: Annotated[str, Meta(description="The state in a sentence; empty for `watching`.")]
     since: Instant
     sent: Instant

@@ -47,7 +47,7 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Found:
+class Loaded:
     checkpoint: Checkpoint | None
     """The newest sound one."""
     damaged: list[str]
@@ -82,16 +82,16 @@ class CheckpointFolder:
         self._files, self._network_path, self._path = files, network_path, f"{network_path}/{topic.identity}"
         self._topic = f"{topic.cluster}/{topic.name}"
 
-    def load(self, unreadable: Container[str] = ()) -> Found:
+    def load(self, unreadable: Container[str] = ()) -> Loaded:
         names = self._checkpoints(self._path)
         last_epoch = int(names[-1].partition("-")[0]) if names else 0
         damaged: list[str] = []
         for name in reversed(names):
             checkpoint = None if name in unreadable else self._read(f"{self._path}/{name}")
             if checkpoint and checkpoint.name == name:
-                return Found(checkpoint, damaged, last_epoch, False)
+                return Loaded(checkpoint, damaged, last_epoch, False)
             damaged.append(name)
-        return Found(None, damaged, last_epoch, not names and self._has_predecessor())
+        return Loaded(None, damaged, last_epoch, not names and self._has_predecessor())
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._files.makedirs(self._path, exist_ok=True)

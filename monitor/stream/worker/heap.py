@@ -13,7 +13,7 @@ _SETTINGS = {
 }
 
 
-def settle_heap() -> None:
+def tune_allocator() -> None:
     """Call it before threads start."""
     if platform.libc_ver()[0] == "glibc":
         for setting in _SETTINGS.items():

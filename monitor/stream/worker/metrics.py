@@ -15,7 +15,7 @@ from monitor.core.clock import SECOND
 from monitor.core.reporting.events import Kind, Stage
 from monitor.core.telemetry.sensors import Site
 from monitor.stream.wire.rejections import Reason
-from monitor.stream.wire.status import State
+from monitor.stream.wire.status import NetworkState
 from monitor.stream.worker.status import Vitals
 
 MOST_SENSORS_NAMED = 100
@@ -115,7 +115,7 @@ class Metrics(Collector):
 def _samples(vitals: Vitals) -> Iterator[tuple[str, float, *tuple[str, ...]]]:
     yield "network_up", vitals.up
     current, _ = vitals.state(datetime.now(UTC))
-    for state in set(State) - {State.STOPPED}:
+    for state in set(NetworkState) - {NetworkState.STOPPED}:
         yield "network_state", state == current, state
     yield "checkpoint_age_seconds", vitals.checkpoint_age
     if vitals.lag is not None:
@@ -124,7 +124,7 @@ def _samples(vitals: Vitals) -> Iterator[tuple[str, float, *tuple[str, ...]]]:
         return
     if status.time is not None:
         yield "event_time_age_seconds", time.time() - status.time / SECOND
-    yield "upload_pause_seconds", vitals.coverage.upload_pause / SECOND
+    yield "upload_pause_seconds", vitals.arrivals.upload_pause / SECOND
     yield "planned_work", status.paused
     for name, statistic in status.statistics.items():
         yield "detector_statistic", statistic, name

@@ -38,7 +38,7 @@ class Partition:
     @property
     def crowded(self) -> bool:
         """Whether the networks that are quick, and so will soon have room, have enough to do."""
-        return sum(task.inbox.weight for task in self.tasks.values() if task.inbox.shared and task.brisk) > FULL_BYTES
+        return sum(task.inbox.weight for task in self.tasks.values() if task.inbox.shared and task.quick) > FULL_BYTES
 
     @property
     def committable(self) -> int:

@@ -3,7 +3,7 @@
 import time
 from datetime import UTC, datetime
 
-from monitor.stream.wire.status import State
+from monitor.stream.wire.status import NetworkState
 from monitor.stream.worker.member import Member
 
 # Without a fetch for this long, a worker is not alive.
@@ -22,6 +22,6 @@ def why_not_ready(member: Member) -> list[str]:
     problems = why_not_alive(member) + ["the broker does not answer"] * (not member.lease.valid)
     for vitals in member.vitals():
         state, reason = vitals.state(datetime.now(UTC))
-        if not vitals.up or state in (State.FAILED, State.BLIND):
+        if not vitals.up or state in (NetworkState.FAILED, NetworkState.BLIND):
             problems.append(f"{vitals.site.name}: {reason}")
     return problems + [relay.problem for relay in member.relays if relay.problem]

@@ -17,7 +17,7 @@ from monitor.core.detector import Monitored
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 from monitor.stream.logs import log
-from monitor.stream.worker.heap import settle_heap
+from monitor.stream.worker.heap import tune_allocator
 from monitor.stream.worker.member import Member
 from monitor.stream.worker.probes import why_not_alive, why_not_ready
 from monitor.stream.worker.settings import WorkerSettings
@@ -35,7 +35,7 @@ def run_worker(models: Sequence[Monitored], connection: Connection, settings: Wo
     """
     settings.check([model.site for model in models], connection)
     sys.setswitchinterval(SWITCH_SECONDS)
-    settle_heap()
+    tune_allocator()
     # Detectors set and reset this limit around each step, which in several threads is safe only if it never changes.
     with threadpool_limits(1):
         try:

@@ -27,7 +27,7 @@ from monitor.stream.wire.shapes import Shape
 from monitor.stream.worker.metrics import Metrics
 
 COMMIT_SECONDS, TOPIC_CHECK_SECONDS, RETRY_SECONDS = 1, 10, 0.5
-_SETTINGS = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8 << 10}
+_SETTINGS = {"queued.max.messages.kbytes": 8 << 10}
 
 
 class Relay:
@@ -93,7 +93,7 @@ class Relay:
         routed, faults = self._router.route(message)
         source = f"{topic.identity}:{message.partition}:{message.offset}"
         for site, value in routed:
-            publisher.send_raw(site, value, headers=[(SOURCE_HEADER, source)])
+            publisher.send_raw(site, value, headers=[(SOURCE_HEADER, source.encode())])
         if faults:
             publisher.reject(Rejection.of(message, Reason.MALFORMED, faults[0]))
             self._router.passed_over = faults[0]

@@ -10,7 +10,7 @@ from monitor.core.reporting.events import Event
 from monitor.core.telemetry.sensors import Site
 from monitor.stream.logs import log
 from monitor.stream.pipeline.pipeline import Pipeline
-from monitor.stream.worker.checkpoints import Checkpoint, CheckpointFolder, Found
+from monitor.stream.worker.checkpoints import Checkpoint, CheckpointFolder, Loaded
 from monitor.stream.worker.metrics import Break
 from monitor.stream.worker.runners import Runner
 from monitor.stream.worker.services import Services, in_background
@@ -28,26 +28,26 @@ class Resumer:
 
     async def resume(self, folder: CheckpointFolder, group_offset: int) -> tuple[Checkpoint | None, Position]:
         """Start the pipeline. Return the checkpoint that it came from, and its position."""
-        found, cleared = await self._restore(folder)
+        loaded, cleared = await self._restore(folder)
         first, end = await self._services.bounds(self._tp)
-        for name in found.damaged:
+        for name in loaded.damaged:
             self._note(Break.CHECKPOINT_DAMAGED, "a checkpoint is damaged; going back to the one before", file=name)
-        if found.other_topic:
+        if loaded.other_topic:
             self._note(Break.LOG_CHANGED, "the checkpoints belong to a topic that was deleted")
-        if (checkpoint := found.checkpoint) is None:
-            if await self._adopt_orphans() or found.damaged or group_offset > first:
+        if (checkpoint := loaded.checkpoint) is None:
+            if await self._adopt_orphans() or loaded.damaged or group_offset > first:
                 self._note(Break.STATE_LOST, "no checkpoint; working the state out again from the oldest reading")
             log.info("network started", network=self._site.name, partition=self._tp.partition, offset=first)
-            return None, Position(found.last_epoch + 1, first)
+            return None, Position(loaded.last_epoch + 1, first)
 
-        stored, position = Position(checkpoint.epoch, checkpoint.offset), Position(found.last_epoch, checkpoint.offset)
+        stored, position = Position(checkpoint.epoch, checkpoint.offset), Position(loaded.last_epoch, checkpoint.offset)
         if cleared is not None:
             self._note(Break.MODEL_REPLACED, "the model has changed, and takes over the open anomalies")
             await self._services.sink.announce(self._site, cleared)
-            position = Position(found.last_epoch + 1, checkpoint.offset)
+            position = Position(loaded.last_epoch + 1, checkpoint.offset)
         if checkpoint.partition != self._tp.partition or checkpoint.offset > end:
             self._note(Break.LOG_CHANGED, "the topic was repartitioned or cut short; reading it from its start")
-            position = Position(found.last_epoch + 1, first)
+            position = Position(loaded.last_epoch + 1, first)
         if position != stored:
             await self._adopt_orphans({event.subject for event in cleared or ()})
         log.info("network resumed", network=self._site.name, partition=self._tp.partition, offset=position.offset)
@@ -64,18 +64,18 @@ class Resumer:
         await self._adopt_orphans()
         return Position(position.epoch + 1, first)
 
-    async def _restore(self, folder: CheckpointFolder) -> tuple[Found, list[Event] | None]:
+    async def _restore(self, folder: CheckpointFolder) -> tuple[Loaded, list[Event] | None]:
         unreadable: set[str] = set()
         while True:
-            found = await in_background(lambda: folder.load(unreadable))
+            loaded = await in_background(lambda: folder.load(unreadable))
             await self._runner.open()
-            if found.checkpoint is None:
-                return found, None
+            if loaded.checkpoint is None:
+                return loaded, None
             try:
-                return found, await self._runner.call(Pipeline.restore, found.checkpoint.state)
+                return loaded, await self._runner.call(Pipeline.restore, loaded.checkpoint.state)
             except InputError as error:
                 log.warning("a checkpoint's state can't be read", network=self._site.name, error=str(error))
-                unreadable.add(found.checkpoint.name)
+                unreadable.add(loaded.checkpoint.name)
 
     async def _adopt_orphans(self, cleared: Container[str] = ()) -> bool:
         announced = [event for event in await self._services.announced(self._site) if event.subject not in cleared]

@@ -61,7 +61,7 @@ class Child:
     def executor(self) -> ProcessPoolExecutor:
         if self._executor is None or not all(process.is_alive() for process in self._processes):
             others = set(multiprocessing.active_children())
-            self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _settle_in)
+            self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_child)
             self._executor.submit(int)  # the first task starts the process
             self._processes = set(multiprocessing.active_children()) - others
         return self._executor
@@ -108,7 +108,7 @@ class ChildRunner:
 _pipelines: dict[str, Pipeline] = {}
 
 
-def _settle_in() -> None:
+def _prepare_child() -> None:
     # Signals reach a whole process group, and the worker needs its children until it has stored their state.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

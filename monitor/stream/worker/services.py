@@ -36,14 +36,14 @@ class Services:
     runner: Callable[[Monitored], Runner]
     bounds: Callable[[TopicPartition], Awaitable[tuple[int, int]]]
     """The first offset that a partition holds, and the one after its last."""
-    _surveys: list[asyncio.Future[list[Event]]] = field(default_factory=list)
+    _reads: list[asyncio.Future[list[Event]]] = field(default_factory=list)
 
     async def announced(self, site: Site) -> list[Event]:
         """Return the anomalies that the events topic shows as open. Networks that start together share one read."""
-        if not self._surveys:
-            self._surveys.append(in_background(lambda: open_anomalies(read_events(self.connection))))
-            self._surveys[0].add_done_callback(self._surveys.remove)
-        return [event for event in await asyncio.shield(self._surveys[0]) if event.source == site.source]
+        if not self._reads:
+            self._reads.append(in_background(lambda: open_anomalies(read_events(self.connection))))
+            self._reads[0].add_done_callback(self._reads.remove)
+        return [event for event in await asyncio.shield(self._reads[0]) if event.source == site.source]
 
 
 def in_background(work: Callable[[], T]) -> asyncio.Future[T]:

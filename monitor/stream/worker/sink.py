@@ -14,17 +14,15 @@ from monitor.core.reporting.events import Event
 from monitor.core.telemetry.sensors import Site
 from monitor.stream.kafka.cluster import Topic, home_partition
 from monitor.stream.logs import Throttle, log
-from monitor.stream.wire.events import EVENT_HEADERS, encode_event
-from monitor.stream.wire.messages import ORIGIN_HEADER, Headers, Message
-from monitor.stream.wire.rejections import Reason, Rejection
+from monitor.stream.wire.events import event_message
+from monitor.stream.wire.messages import ORIGIN_HEADER, Message, Outgoing
+from monitor.stream.wire.rejections import Reason, Rejection, rejection_message
 from monitor.stream.wire.status import NetworkStatus, Reply
 from monitor.stream.worker.lease import Lease
 from monitor.stream.worker.metrics import Metrics
 
 RETRY_SECONDS = 0.5
 STATUS_SECONDS = 2
-
-_Record = tuple[bytes | None, bytes | None, Headers]
 
 
 class EventSink:
@@ -41,7 +39,7 @@ class EventSink:
         self._lease, self._metrics, self._throttle = lease, metrics, Throttle()
 
     async def announce(self, site: Site, events: Sequence[Event]) -> None:
-        records = [(event.subject.encode(), encode_event(event), EVENT_HEADERS) for event in events]
+        records = [event_message(event) for event in events]
         await self._deliver(self.events.name, self.events.partition_of(site.source), records)
         for event in events:
             self._metrics.events.labels(site.domain, site.name, event.label).inc()
@@ -51,7 +49,7 @@ class EventSink:
 
     async def reject(self, domain: str, network: str, rejections: Sequence[Rejection]) -> None:
         """Report input that was not used. `network` is empty when no model is known for it."""
-        records = [(network.encode() or None, msgspec.json.encode(rejection), ()) for rejection in rejections]
+        records = [rejection_message(rejection, network) for rejection in rejections]
         await self._deliver(self._rejected.name, self._rejected.partition_of(network), records)
         for rejection in rejections:
             self._metrics.rejected_messages.labels(domain, network, rejection.reason).inc()
@@ -60,15 +58,15 @@ class EventSink:
                 log.warning("input rejected", network=network, reason=str(rejection.reason), detail=rejection.detail)
 
     async def report(self, statuses: Sequence[NetworkStatus]) -> None:
-        await self._tell([(status.source, status) for status in statuses])
+        await self._send_status([(status.source, status) for status in statuses])
 
     async def reply(self, site: Site, replies: Sequence[Reply]) -> None:
-        await self._tell([(f"{site.source}/reply", reply) for reply in replies])
+        await self._send_status([(f"{site.source}/reply", reply) for reply in replies])
 
-    async def _tell(self, news: Sequence[tuple[str, NetworkStatus | Reply]]) -> None:
+    async def _send_status(self, news: Sequence[tuple[str, NetworkStatus | Reply]]) -> None:
         """Unlike the rest, these are given up after a while, so that the status topic can't hold detection up."""
         if self.status:
-            records = [(key.encode(), msgspec.json.encode(value), ()) for key, value in news]
+            records = [Outgoing(key.encode(), msgspec.json.encode(value)) for key, value in news]
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._deliver(self.status.name, 0, records), STATUS_SECONDS)
 
@@ -78,7 +76,7 @@ class EventSink:
         for message in strays:
             by_key[message.key or b""].append(message)
         for key, messages in by_key.items():
-            records = [(key, m.value, [*m.headers_of_copy(), _origin_header(m)]) for m in messages]
+            records = [Outgoing(key, m.value, [*m.headers_of_copy(), _origin_header(m)]) for m in messages]
             too_large = await self._deliver(topic.name, home_partition(key, topic.partitions), records)
             self._metrics.forwarded.labels(domain, key.decode()).inc(len(messages) - len(too_large))
             detail = "the message is on the wrong partition, and too large to forward"
@@ -86,7 +84,7 @@ class EventSink:
                 domain, key.decode(), [Rejection.of(messages[n], Reason.MALFORMED, detail) for n in too_large]
             )
 
-    async def _deliver(self, topic: str, partition: int, records: Sequence[_Record]) -> list[int]:
+    async def _deliver(self, topic: str, partition: int, records: Sequence[Outgoing]) -> list[int]:
         """Send one batch at a time, so that a retry can't change the order. Return which can never be sent."""
         producer, sent, most, too_large = self._producer(), 0, len(records), []
         while sent < len(records):

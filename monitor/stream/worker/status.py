@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from monitor.core.clock import SECOND, to_datetime, to_micros
 from monitor.core.detector import Status
 from monitor.core.telemetry.sensors import Site
-from monitor.stream.pipeline.arrivals import Coverage
-from monitor.stream.wire.status import NetworkStatus, State, Work
+from monitor.stream.pipeline.arrivals import Arrivals
+from monitor.stream.wire.status import NetworkState, NetworkStatus, Work
 
 HEARTBEAT_SECONDS = 10
 # Without progress for this long, a network counts as failed.
@@ -31,26 +31,28 @@ class Vitals:
     lag: int | None
     checkpoint_age: float
     status: Status | None
-    coverage: Coverage
+    arrivals: Arrivals
 
-    def state(self, now: datetime) -> tuple[State, str]:
-        coverage = self.coverage
+    def state(self, now: datetime) -> tuple[NetworkState, str]:
+        arrivals = self.arrivals
         if not self.up:
             return (
-                (State.FAILED, f"it has failed: {self.failure}") if self.failure else (State.STARTING, "it is starting")
+                (NetworkState.FAILED, f"it has failed: {self.failure}")
+                if self.failure
+                else (NetworkState.STARTING, "it is starting")
             )
         if self.idle_seconds > STALL_SECONDS:
-            return State.FAILED, f"it has made no progress for {STALL_SECONDS} s"
-        if coverage.blindness:
-            return State.BLIND, f"messages arrive, but none can be used: {coverage.blindness}"
-        if coverage.received is None:
-            return State.NO_READINGS, "no reading has come yet"
-        if to_micros(now) - coverage.received <= coverage.longest_silence:
-            return State.WATCHING, ""
-        if self.lag and self.idle_seconds < HEARTBEAT_SECONDS and coverage.frames_closing:
-            return State.STARTING, "it is catching up"
-        usual = timedelta(seconds=coverage.longest_silence // SECOND)
-        return State.NO_READINGS, f"no reading has come for longer than {usual}"
+            return NetworkState.FAILED, f"it has made no progress for {STALL_SECONDS} s"
+        if arrivals.blindness:
+            return NetworkState.BLIND, f"messages arrive, but none can be used: {arrivals.blindness}"
+        if arrivals.received is None:
+            return NetworkState.NO_READINGS, "no reading has come yet"
+        if to_micros(now) - arrivals.received <= arrivals.longest_silence:
+            return NetworkState.WATCHING, ""
+        if self.lag and self.idle_seconds < HEARTBEAT_SECONDS and arrivals.frames_closing:
+            return NetworkState.STARTING, "it is catching up"
+        usual = timedelta(seconds=arrivals.longest_silence // SECOND)
+        return NetworkState.NO_READINGS, f"no reading has come for longer than {usual}"
 
 
 class StatusBoard:
@@ -78,8 +80,8 @@ def _news(status: NetworkStatus) -> object:
 
 
 def _describe(vitals: Vitals, now: datetime, stopping: bool) -> NetworkStatus:
-    site, status, received = vitals.site, vitals.status or Status(None, [], {}, False), vitals.coverage.received
-    state, reason = (State.STOPPED, "its worker was stopped") if stopping else vitals.state(now)
+    site, status, received = vitals.site, vitals.status or Status(None, [], {}, False), vitals.arrivals.received
+    state, reason = (NetworkState.STOPPED, "its worker was stopped") if stopping else vitals.state(now)
     last_received = None if received is None else to_datetime(received)
     works = sorted(status.works, key=lambda work: work.start)[:MOST_WORKS]
     return NetworkStatus(
@@ -89,7 +91,7 @@ def _describe(vitals: Vitals, now: datetime, stopping: bool) -> NetworkStatus:
         fingerprint=vitals.fingerprint,
         state=state,
         reason=reason,
-        since=last_received if state == State.NO_READINGS and last_received else now,
+        since=last_received if state == NetworkState.NO_READINGS and last_received else now,
         sent=now,
         heartbeat_s=HEARTBEAT_SECONDS,
         last_reading=None if status.time is None else to_datetime(status.time),

@@ -14,7 +14,7 @@ from aiokafka import TopicPartition
 from monitor.core.detector import Monitored, Status
 from monitor.stream.kafka.cluster import Topic
 from monitor.stream.logs import log, without_secrets
-from monitor.stream.pipeline.arrivals import Coverage
+from monitor.stream.pipeline.arrivals import Arrivals
 from monitor.stream.pipeline.pipeline import Pipeline, StepResult
 from monitor.stream.wire.messages import Message
 from monitor.stream.worker.checkpoints import Checkpoint
@@ -27,7 +27,7 @@ from monitor.stream.worker.status import Vitals
 # One turn of a network that shares the event loop, and of one that shares a child.
 STEP_BYTES, SLOW_STEP_BYTES = 1 << 20, 64 << 10
 TICK_SECONDS = 0.5
-BRISK_SECONDS = 2
+QUICK_SECONDS = 2
 # Asking an idle network for its status is how a dead child is noticed.
 IDLE_STATUS_SECONDS = 5
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.5, 60
@@ -50,7 +50,7 @@ class NetworkTask:
         self._backfilled = services.metrics.backfilled.labels(*self._labels)
         self._latency = services.metrics.latency.labels(model.site.domain)
         self._status: Status | None = None
-        self._coverage, self._fingerprint, self._failure = Coverage(), model.fingerprint, ""
+        self._arrivals, self._fingerprint, self._failure = Arrivals(), model.fingerprint, ""
         self._announced_on = ""
         """The identity of the events topic that has this network's open anomalies."""
         self._group_offset = inbox.shared_offset()
@@ -62,16 +62,16 @@ class NetworkTask:
         self._storing.set_result(None)
 
     @property
-    def brisk(self) -> bool:
+    def quick(self) -> bool:
         """Whether its steps are short enough for other networks to wait for."""
         longest = max(self._step_seconds, time.monotonic() - self.active_at)
-        return self.running and not self._slow and longest < BRISK_SECONDS
+        return self.running and not self._slow and longest < QUICK_SECONDS
 
     def vitals(self, end_offset: int | None) -> Vitals:
         lag = None if end_offset is None else max(0, end_offset - self.position.offset)
         idle, unstored = time.monotonic() - self.active_at, time.monotonic() - self._stored_at
         health = self.running, self._failure, idle, lag, unstored
-        return Vitals(self.site, self._fingerprint, *health, self._status, self._coverage)
+        return Vitals(self.site, self._fingerprint, *health, self._status, self._arrivals)
 
     async def checkpoint(self) -> None:
         """Store the state as it is after the step under way. If that fails, the next owner does the work again."""
@@ -148,7 +148,7 @@ class NetworkTask:
 
     async def _follow(self) -> NoReturn:
         while True:
-            await self._keep_house()
+            await self._checkpoint_and_report()
             batch = await self.inbox.take(self.position.offset, TICK_SECONDS)
             if batch.out_of_range:
                 async with self._turn:
@@ -156,7 +156,7 @@ class NetworkTask:
                 continue
             for messages in self._guard.steps(batch.messages, SLOW_STEP_BYTES if self._slow else STEP_BYTES):
                 await self._step(messages)
-                await self._keep_house()
+                await self._checkpoint_and_report()
             self.position = self.position._replace(offset=batch.end)
 
     async def _step(self, messages: list[Message]) -> None:
@@ -173,16 +173,16 @@ class NetworkTask:
             self._retry_seconds = FIRST_RETRY_SECONDS
 
     async def _take(self, messages: list[Message]) -> StepResult:
-        if rejection := self._guard.verdict(messages):
+        if rejection := self._guard.rejection_of(messages):
             self._checkpoint_due = 0
             return StepResult(rejections=[rejection])
         try:
             return await self._runner.call(Pipeline.take, messages)
         except Exception as error:
-            self._guard.accuse(messages, error)
+            self._guard.note_failure(messages, error)
             raise
 
-    async def _keep_house(self) -> None:
+    async def _checkpoint_and_report(self) -> None:
         self.active_at = now = time.monotonic()
         if self.position == self.stored:
             self._stored_at = now
@@ -192,7 +192,7 @@ class NetworkTask:
             await self._advance([], checkpoint=True)
         if now >= self._status_due:
             self._status_due = now + IDLE_STATUS_SECONDS
-            self._status, self._coverage = await self._runner.call(Pipeline.standing)
+            self._status, self._arrivals = await self._runner.call(Pipeline.status_and_arrivals)
         if (topic := self._services.sink.events.identity) != self._announced_on:
             self._log.warning("the events topic is new; sending the open anomalies again")
             await self._services.sink.announce(self.site, await self._runner.call(Pipeline.restate))

@@ -5,8 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
+from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.water.hydraulics.network import Network
-from monitor.water.hydraulics.paths import CREW_RADIUS_M, Paths
+from monitor.water.hydraulics.paths import Paths
 
 # Pipes with this share of the best probability are as good as tied with it. So many of them at most are compared.
 TIED_SHARE = 0.3

@@ -7,7 +7,7 @@ import numpy as np
 from monitor.core.arrays import Mask
 from monitor.core.clock import HOUR, Micros
 from monitor.core.commands import PlannedWork
-from monitor.water.hydraulics.paths import CREW_RADIUS_M
+from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.water.twin.instruments import Instruments
 
 # An onset is known to about this, and the end of work shows in the readings after about as long.

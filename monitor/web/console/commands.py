@@ -69,8 +69,8 @@ def read_form(form: Mapping[str, str], anomaly: AnomalyView) -> Command:
             except ValueError:
                 raise InputError("the setting must be a number") from None
             return Setting(_element(typed, anomaly), value)
-        case "swapped" if anomaly.suspects:
-            return Swapped(anomaly.suspects[0].element.id)
+        case "swapped" if anomaly.candidates:
+            return Swapped(anomaly.candidates[0].element.id)
     raise InputError(f"there is no action {form.get('action')!r} for this anomaly")
 
 

@@ -7,12 +7,12 @@ from enum import StrEnum
 
 from monitor.core.clock import Micros, to_datetime, to_micros
 from monitor.core.reporting.district_figures import DistrictFigures
-from monitor.stream.wire.status import NetworkStatus, State, Work
+from monitor.stream.wire.status import NetworkState, NetworkStatus, Work
 from monitor.web.view.network import NetworkView
 from monitor.web.view.words import ago, counted, local_time, sentence
 
 
-class Level(StrEnum):
+class CoverageLevel(StrEnum):
     """The worst first. The values are classes in the style sheet."""
 
     BLIND = "blind"
@@ -25,7 +25,7 @@ class Level(StrEnum):
 @dataclass(frozen=True)
 class Coverage:
     network: NetworkView
-    level: Level
+    level: CoverageLevel
     verdict: str
     brief: str
     """One line, which is always in view."""
@@ -37,21 +37,21 @@ class Coverage:
 
     @property
     def rank(self) -> int:
-        return list(Level).index(self.level)
+        return list(CoverageLevel).index(self.level)
 
     @property
     def is_monitored(self) -> bool:
-        return self.level in (Level.LIMITED, Level.GOOD)
+        return self.level in (CoverageLevel.LIMITED, CoverageLevel.GOOD)
 
 
 def coverage_of(
     network: NetworkView, status: NetworkStatus | None, now: Micros, unseen: int, is_current: bool
 ) -> Coverage:
     if not is_current:
-        return Coverage(network, Level.UNKNOWN, "unknown", "this page is not up to date")
+        return Coverage(network, CoverageLevel.UNKNOWN, "unknown", "this page is not up to date")
     if status is None:
         advice = "No worker has reported on it. Is one running, with the same --broker and --topic-prefix?"
-        return Coverage(network, Level.BLIND, "not monitored", "no worker has reported", [advice])
+        return Coverage(network, CoverageLevel.BLIND, "not monitored", "no worker has reported", [advice])
 
     def when(moment: datetime) -> str:
         return local_time(to_micros(moment.replace(microsecond=0)), network.zone)
@@ -63,19 +63,19 @@ def coverage_of(
     brief = f"reading {ago(now - to_micros(status.last_reading))}, {sensors}" if status.last_reading else sensors
     if blindness := _blindness(status, now):
         since, reason = blindness
-        level, verdict, brief = Level.BLIND, "not monitored", f"since {when(since)}"
+        level, verdict, brief = CoverageLevel.BLIND, "not monitored", f"since {when(since)}"
         remarks.insert(0, f"Since {when(since)}, {ago(now - to_micros(since))}. {sentence(reason)}.")
     elif not status.sensors_in_use:
-        level, verdict, brief = Level.BLIND, "not monitored", "every sensor is faulty"
+        level, verdict, brief = CoverageLevel.BLIND, "not monitored", "every sensor is faulty"
     elif ends := [work.until for work in under_way if not work.elements]:
-        level, verdict, brief = Level.PAUSED, "paused for planned work", f"until {when(max(ends))}"
+        level, verdict, brief = CoverageLevel.PAUSED, "paused for planned work", f"until {when(max(ends))}"
     elif remarks or under_way or status.sensors_in_use < status.sensors:
         level, verdict = (
-            Level.LIMITED,
+            CoverageLevel.LIMITED,
             "monitored" + ", work under way" * bool(under_way) + ", see note" * bool(remarks),
         )
     else:
-        level, verdict = Level.GOOD, "monitored"
+        level, verdict = CoverageLevel.GOOD, "monitored"
     facts = [
         ("Last reading", when(status.last_reading) if status.last_reading else "none yet"),
         ("In use", sensors),
@@ -86,9 +86,9 @@ def coverage_of(
 
 def _blindness(status: NetworkStatus, now: Micros) -> tuple[datetime, str] | None:
     """Say since when, and why, a fault would go unnoticed."""
-    if status.is_stale(to_datetime(now)) and status.state != State.STOPPED:
-        return status.sent if status.state == State.WATCHING else status.since, "its worker has fallen silent"
-    if status.state != State.WATCHING:
+    if status.is_stale(to_datetime(now)) and status.state != NetworkState.STOPPED:
+        return status.sent if status.state == NetworkState.WATCHING else status.since, "its worker has fallen silent"
+    if status.state != NetworkState.WATCHING:
         return status.since, status.reason
     return None
 

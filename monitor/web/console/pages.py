@@ -91,7 +91,7 @@ def render(board: Board, address: Address, plots: PlotSource, version: str, has_
         clock=lambda network: board.clock(network, now),
         queue=queue,
         network=network,
-        scene={"marks": marks, "chosen": address.anomaly, "found": pane.found},
+        overlay={"marks": marks, "chosen": address.anomaly, "found": pane.found},
         version=version,
         has_commands=has_commands,
     )

@@ -22,10 +22,10 @@ from monitor.stream.pipeline.stamps import CLOCK_TOLERANCE
 from monitor.stream.tools.replay import replay_broker
 from monitor.web.console.board import wall_clock
 from monitor.web.view.detail import plot_readings
-from monitor.web.view.expectation import Window, window_of
+from monitor.web.view.expectation import PlotWindow, window_of
 from monitor.web.view.network import NetworkView
 from monitor.web.view.plots import Plot
-from monitor.web.view.tape import Tape
+from monitor.web.view.replay_log import ReplayLog
 
 ANOMALIES_KEPT = 50
 # Plots whose window is not yet full are drawn again this often.
@@ -36,7 +36,7 @@ REFRESH_SECONDS = 20
 class Plotted:
     plots: list[Plot] = field(default_factory=list)
     remark: str = ""
-    window: Window | None = None
+    window: PlotWindow | None = None
     good_until: float = 0.0
 
 
@@ -76,18 +76,18 @@ class ReadingPlots:
             self._kept.popitem(last=False)
         self._fetching.release()
 
-    def _fetch(self, site: Site, window: Window, latest: Event) -> Readings:
+    def _fetch(self, site: Site, window: PlotWindow, latest: Event) -> Readings:
         """Read the window and a little more, so that a later reading shows that it is full."""
         end = window.end + (window.end - window.start) // 20
         # The broker finds messages by when it got them, which says nothing of a simulation that is ahead of the clock.
         since = None if latest.time > wall_clock() + CLOCK_TOLERANCE else window.start
-        with closing(Tape(_Unmonitored(site))) as tape:
-            list(replay_broker(tape, self._connection, since, end))
-            return tape.between(window.start, end)
+        with closing(ReplayLog(_NullModel(site))) as replay_log:
+            list(replay_broker(replay_log, self._connection, since, end))
+            return replay_log.between(window.start, end)
 
 
 @dataclass(frozen=True)
-class _Unmonitored:
+class _NullModel:
     """A model that detects nothing, so that a replay only puts the messages in order, as a worker did."""
 
     site: Site
@@ -95,10 +95,10 @@ class _Unmonitored:
     slow: bool = False
 
     def detector(self) -> Detector[Any]:
-        return _Bystander(self.site, Patience.learn(Readings.empty(len(self.site.sensors)), DAY, DAY), None)
+        return _NullDetector(self.site, Patience.learn(Readings.empty(len(self.site.sensors)), DAY, DAY), None)
 
 
-class _Bystander(Detector[None]):
+class _NullDetector(Detector[None]):
     backfill_span = 7 * DAY
 
     def _observe(self, readings: Readings) -> None: ...

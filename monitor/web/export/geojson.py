@@ -37,7 +37,7 @@ def write_geojson(path: Path, events: Iterable[Event], networks: Mapping[str, Ne
         for anomaly in anomalies
         for geometry, own in _features(anomaly, geometries[anomaly.network.name])
     ]
-    if not features and any(anomaly.suspects for anomaly in anomalies):
+    if not features and any(anomaly.candidates for anomaly in anomalies):
         raise InputError("the models have none of the elements that the events name; are they of the same networks?")
     with replacing(path) as draft:
         draft.write_text(json.dumps({"type": "FeatureCollection", "features": features}) + "\n")
@@ -45,8 +45,8 @@ def write_geojson(path: Path, events: Iterable[Event], networks: Mapping[str, Ne
 
 
 def _features(anomaly: AnomalyView, geometries: Geometries) -> Iterator[tuple[Geometry, Row]]:
-    for rank, (suspect, candidate) in enumerate(zip(anomaly.suspects, anomaly.finding.candidates, strict=True), 1):
-        if geometry := geometries.get((suspect.element.role, suspect.element.id)):
+    for rank, (shown, candidate) in enumerate(zip(anomaly.candidates, anomaly.finding.candidates, strict=True), 1):
+        if geometry := geometries.get((shown.element.role, shown.element.id)):
             own = {"element": candidate.element, "rank": rank, "probability": candidate.probability}
             yield geometry, {"feature": "candidate"} | own
     if area := anomaly.finding.search_area:

@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.web.view.tape import Tape
+from monitor.web.view.replay_log import ReplayLog
 
 # A silence of all sensors counts as a gap once it is this many of the usual intervals long.
 GAP_INTERVALS = 5
@@ -31,23 +31,23 @@ class ReplayCoverage:
     """The share of the frames in which each has a value."""
 
     @classmethod
-    def of(cls, tape: Tape) -> Self:
-        if not tape.counts.any():
+    def of(cls, replay_log: ReplayLog) -> Self:
+        if not replay_log.counts.any():
             raise InputError(
-                f"the readings have no new value for any sensor of {tape.site.name}, so there is no report"
+                f"the readings have no new value for any sensor of {replay_log.site.name}, so there is no report"
             )
-        (first, last), times = tape.period(), tape.times()
+        (first, last), times = replay_log.period(), replay_log.times()
         edges = np.concatenate([[first], times, [last]])
         usual = np.median(np.diff(times)) if len(times) > 1 else 0
         silences = np.flatnonzero(np.diff(edges) > GAP_INTERVALS * usual)
         gaps = [Gap(int(edges[at]), int(edges[at + 1]), "no readings") for at in silences]
         gaps += [
             Gap(max(first, work.start), min(last, work.until), "planned work")
-            for work in tape.planned_works.values()
+            for work in replay_log.planned_works.values()
             if work.start < last and first < work.until
         ]
-        shares = np.minimum(1, tape.counts / len(times)).tolist()
-        return cls(first, last, len(times), sorted(gaps), dict(zip(tape.site.names(), shares, strict=True)))
+        shares = np.minimum(1, replay_log.counts / len(times)).tolist()
+        return cls(first, last, len(times), sorted(gaps), dict(zip(replay_log.site.names(), shares, strict=True)))
 
     @property
     def share(self) -> float:

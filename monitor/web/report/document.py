@@ -8,11 +8,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from monitor.core.files.writing import replacing
+from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.core.reporting.events import Event
 from monitor.core.runtime.progress import progress
 from monitor.web.report.coverage import ReplayCoverage
 from monitor.web.report.hit_rate import hit_rates
-from monitor.web.report.matching import SEARCH_RADIUS_M, score
+from monitor.web.report.matching import score
 from monitor.web.report.truth import Truth, read_truth
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.axes import TimeAxis
@@ -21,28 +22,28 @@ from monitor.web.view.expectation import window_of
 from monitor.web.view.network import NetworkView, Viewable
 from monitor.web.view.plots import timeline
 from monitor.web.view.rendering import STATIC, TEMPLATES
-from monitor.web.view.tape import Tape
+from monitor.web.view.replay_log import ReplayLog
 
 # Of each kind. The less urgent ones go without plots of readings, so that a browser still opens the file at once.
 MOST_PLOTTED = 100
 
 
 @contextmanager
-def reporting(model: Viewable, path: Path, truth_file: Path | None = None) -> Iterator[Tape]:
+def reporting(model: Viewable, path: Path, truth_file: Path | None = None) -> Iterator[ReplayLog]:
     """Give a tape to replay in place of the model and to pass the events through, and then write the report."""
     network = NetworkView.of(model)
     truth = read_truth(truth_file, network) if truth_file else None
-    with closing(Tape(model)) as tape:
-        yield tape
-        html = _render(tape, network, truth)
+    with closing(ReplayLog(model)) as replay_log:
+        yield replay_log
+        html = _render(replay_log, network, truth)
     with replacing(path) as draft:
         draft.write_text(html, "utf-8", newline="\n")
 
 
-def _render(tape: Tape, network: NetworkView, truth: Truth | None) -> str:
-    coverage, details = ReplayCoverage.of(tape), _details(tape, network)
+def _render(replay_log: ReplayLog, network: NetworkView, truth: Truth | None) -> str:
+    coverage, details = ReplayCoverage.of(replay_log), _details(replay_log, network)
     anomalies, axis = [detail.anomaly for detail in details], TimeAxis(coverage.first, coverage.last, network.zone)
-    scored = score(tape.events, truth, network, (coverage.first, coverage.last)) if truth else None
+    scored = score(replay_log.events, truth, network, (coverage.first, coverage.last)) if truth else None
     style = _joined("shared.css", "report.css")
     script = _joined("drawing.js", "map.js", "report.js")
     return TEMPLATES.get_template("report/report.html").render(
@@ -54,14 +55,14 @@ def _render(tape: Tape, network: NetworkView, truth: Truth | None) -> str:
         axis=axis,
         bars=timeline(anomalies, axis),
         score=scored,
-        search_radius_m=SEARCH_RADIUS_M,
+        search_radius_m=CREW_RADIUS_M,
         map_data={
             "drawing": network.drawing() if network.has_map else None,
             "marks": [anomaly.mark() for anomaly in anomalies],
             "faults": [match.fault.element for match in scored.counted if match.fault] if scored else [],
         },
         hit_rates=hit_rates(anomalies),
-        districts=tape.status().districts,
+        districts=replay_log.status().districts,
         most_plotted=MOST_PLOTTED,
         style=style,
         script=script,
@@ -69,10 +70,10 @@ def _render(tape: Tape, network: NetworkView, truth: Truth | None) -> str:
     )
 
 
-def _details(tape: Tape, network: NetworkView) -> list[Detail]:
+def _details(replay_log: ReplayLog, network: NetworkView) -> list[Detail]:
     """Describe each anomaly: the gravest kinds first, and within a kind what is still open."""
     by_subject: dict[str, list[Event]] = defaultdict(list)
-    for event in [*tape.events, *tape.still_open()]:
+    for event in [*replay_log.events, *replay_log.still_open()]:
         by_subject[event.subject].append(event)
     details, plotted = [], Counter[str]()
     ordered = sorted(by_subject.values(), key=lambda events: AnomalyView.of(events, network).urgency)
@@ -80,7 +81,7 @@ def _details(tape: Tape, network: NetworkView) -> list[Detail]:
         kind, window = events[0].finding.kind, window_of(events, network)
         plotted[kind] += 1
         wanted = plotted[kind] <= MOST_PLOTTED
-        plots = plot_readings(events, network, tape.between(window.start, window.end)) if wanted else []
+        plots = plot_readings(events, network, replay_log.between(window.start, window.end)) if wanted else []
         details.append(Detail.of(events, network, plots))
     return details
 

@@ -6,20 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
+from functools import lru_cache
 from statistics import median
 from typing import NamedTuple
 
-import networkx as nx
+import numpy as np
 
+from monitor.core.arrays import Floats
 from monitor.core.clock import DAY, HOUR, MINUTE, Micros
+from monitor.core.maps.distances import CREW_RADIUS_M, PipeDistances
 from monitor.core.reporting.events import Event, Kind, Stage
 from monitor.web.report.truth import KnownFault, Truth
 from monitor.web.view.anomaly import AnomalyView
 from monitor.web.view.network import Element, NetworkView
-
-# BattLeDIM's rule: a crew that is sent this close along the pipes finds the leak.
-SEARCH_RADIUS_M = 300.0
 
 
 class Tolerance(NamedTuple):
@@ -43,7 +42,7 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Match:
+class Pairing:
     result: Result
     fault: KnownFault | None = None
     anomaly: AnomalyView | None = None
@@ -62,13 +61,13 @@ class Match:
 
 @dataclass(frozen=True)
 class Score:
-    matches: list[Match]
+    matches: list[Pairing]
     tolerance: Tolerance
     unjudged: int
     """The anomalies of kinds that the truth says nothing about."""
 
     @property
-    def counted(self) -> list[Match]:
+    def counted(self) -> list[Pairing]:
         return [match for match in self.matches if match.result not in (Result.OUTSIDE, Result.UNKNOWN_ELEMENT)]
 
     @property
@@ -85,7 +84,7 @@ def score(events: Sequence[Event], truth: Truth, network: NetworkView, period: t
     """Pair faults and anomalies one to one: detections first, and of those the closest in time."""
     tolerance = _GRID if network.is_grid else _WATER
     tolerance = tolerance._replace(early=0) if truth.exact else tolerance
-    paired: dict[int, Match] = {}
+    paired: dict[int, Pairing] = {}
     credited: set[str] = set()
     pairs = _possible_pairs(events, truth.faults, network, tolerance)
     for number, subject, match in sorted(pairs, key=lambda pair: pair[2].rank):
@@ -93,33 +92,35 @@ def score(events: Sequence[Event], truth: Truth, network: NetworkView, period: t
             paired[number] = match
             credited.add(subject)
     matches = [
-        paired.get(number) or Match(_unpaired(fault, period, tolerance), fault)
+        paired.get(number) or Pairing(_unpaired(fault, period, tolerance), fault)
         for number, fault in enumerate(truth.faults)
     ]
     kinds = set(Kind) if truth.exact else {fault.kind for fault in truth.faults}
     others = {event.subject: event for event in events if event.subject not in credited}.values()
-    false = [Match(Result.FALSE_ALARM, None, AnomalyView(e, None, network)) for e in others if e.finding.kind in kinds]
+    false = [
+        Pairing(Result.FALSE_ALARM, None, AnomalyView(e, None, network)) for e in others if e.finding.kind in kinds
+    ]
     ordered = sorted(matches + false, key=lambda match: match.rank[0])
     return Score(ordered, tolerance, len(others) - len(false))
 
 
 def _possible_pairs(
     events: Sequence[Event], faults: Sequence[KnownFault], network: NetworkView, tolerance: Tolerance
-) -> Iterator[tuple[int, str, Match]]:
+) -> Iterator[tuple[int, str, Pairing]]:
     """Yield each fault's number with each anomaly that could be about it, at the first event that says so."""
     ruler, by_kind = _Ruler(network), defaultdict[Kind, list[AnomalyView]](list)
     for event in sorted(events, key=lambda event: event.time):
         if event.stage != Stage.CLEARED:
             by_kind[event.finding.kind].append(AnomalyView(event, None, network))
     for number, fault in enumerate(faults):
-        earliest: dict[tuple[str, Result], Match] = {}
+        earliest: dict[tuple[str, Result], Pairing] = {}
         for anomaly in _in_time(by_kind[fault.kind], fault, tolerance):
             metres, finding = ruler.between(anomaly, fault), anomaly.finding
             # The place of a disturbance is a courtesy, and nobody is sent there.
-            if fault.kind == Kind.DISTURBANCE or (finding.located and metres <= SEARCH_RADIUS_M):
-                match = Match(Result.DETECTION, fault, anomaly, metres)
+            if fault.kind == Kind.DISTURBANCE or (finding.located and metres <= CREW_RADIUS_M):
+                match = Pairing(Result.DETECTION, fault, anomaly, metres)
             elif finding.search_area and fault.element.role == "link" and fault.element.id in finding.search_area.pipes:
-                match = Match(Result.IN_AREA, fault, anomaly)
+                match = Pairing(Result.IN_AREA, fault, anomaly)
             else:
                 continue
             earliest.setdefault((anomaly.subject, match.result), match)
@@ -145,27 +146,31 @@ class _Ruler:
     """Measures from an anomaly's first candidate to a fault."""
 
     def __init__(self, network: NetworkView) -> None:
-        self._links = {link.id: link for link in network.assets.links}
-        graph = nx.MultiGraph()
-        graph.add_nodes_from(network.assets.ids("node"))
-        graph.add_weighted_edges_from((link.start, link.end, link.length) for link in network.assets.links)
-        self._reach = cache(lambda ends: nx.multi_source_dijkstra_path_length(graph, ends, cutoff=SEARCH_RADIUS_M))
+        links = network.assets.links
+        self._nodes = {node: index for index, node in enumerate(network.assets.ids("node"))}
+        self._links = {link.id: index for index, link in enumerate(links)}
+        ends = [(self._nodes[link.start], self._nodes[link.end]) for link in links]
+        self._ends, lengths = np.array(ends, np.int64).reshape(-1, 2), np.array([link.length for link in links])
+        self._distances = PipeDistances(
+            len(self._nodes), self._ends[:, 0], self._ends[:, 1], lengths, np.arange(len(links))
+        )
+        self._to_links = lru_cache(1)(self._measure_from)  # the faults are taken one after another
 
     def between(self, anomaly: AnomalyView, fault: KnownFault) -> float:
         """Give the metres of pipe from middle to middle, 0 for the same place, and infinity for another."""
-        named = anomaly.suspects[0].element if anomaly.suspects else None
+        named = anomaly.candidates[0].element if anomaly.candidates else None
         if named == fault.element or fault.kind == Kind.DISTURBANCE:
             return 0.0
         if named is None or named.role != "link" or not (named.kind and fault.element.kind):
             return math.inf
-        (ours, our_length), (theirs, their_length) = self._ends(named), self._ends(fault.element)
         if fault.kind == Kind.OUTAGE:  # parallel circuits look the same to the PMUs
-            return 0.0 if ours == theirs else math.inf
-        nearest: float = min(self._reach(theirs).get(end, math.inf) for end in ours)
-        return nearest + (our_length + their_length) / 2
+            return 0.0 if self._ends_of(named) == self._ends_of(fault.element) else math.inf
+        return float(self._to_links(fault.element)[self._links[named.id]])
 
-    def _ends(self, element: Element) -> tuple[frozenset[str], float]:
+    def _ends_of(self, element: Element) -> set[int]:
+        return {self._nodes[element.id]} if element.role == "node" else set(self._ends[self._links[element.id]])
+
+    def _measure_from(self, element: Element) -> Floats:
         if element.role == "node":
-            return frozenset([element.id]), 0.0
-        link = self._links[element.id]
-        return frozenset([link.start, link.end]), link.length
+            return self._distances.to_pipes(np.array([self._nodes[element.id]]), CREW_RADIUS_M)
+        return self._distances.from_pipe(self._links[element.id], CREW_RADIUS_M)

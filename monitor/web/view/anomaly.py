@@ -32,7 +32,7 @@ _ENDINGS = {
 _UNLISTED_EVIDENCE = {"summary", "cause", "fault", "causes", "rule", "key", "trigger", "error", "unit"}
 
 
-class Suspect(NamedTuple):
+class CandidateView(NamedTuple):
     element: Element
     probability: float
 
@@ -87,11 +87,11 @@ class AnomalyView:
         return URGENCY.index(self.kind), not self.is_open, -size, -(self.raised or 0)
 
     @cached_property
-    def suspects(self) -> list[Suspect]:
+    def candidates(self) -> list[CandidateView]:
         prefix = f"{self.network.name}/" if self.kind == Kind.INCIDENT else ""
         role = self.event.candidate_role
         return [
-            Suspect(self.network.element(role, candidate.element.removeprefix(prefix)), candidate.probability)
+            CandidateView(self.network.element(role, candidate.element.removeprefix(prefix)), candidate.probability)
             for candidate in self.finding.candidates
         ]
 
@@ -103,9 +103,9 @@ class AnomalyView:
         if evidence.get("cause") == "unknown":
             return "Readings that fit no explanation"
         what = sentence(spaced(evidence.get("cause", self.kind) if self.kind == Kind.DISTURBANCE else self.kind))
-        if not self.suspects:
+        if not self.candidates:
             return what
-        element = self.suspects[0].element
+        element = self.candidates[0].element
         if self.kind == Kind.SENSOR_FAULT:
             return f"{sentence(element.kind or 'sensor')} {element.id}: {spaced(evidence.get('fault', 'faulty'))}"
         preposition = "in" if element.kind == "district" else "at" if element.role == "node" else "on"
@@ -144,7 +144,7 @@ class AnomalyView:
             "title": self.title,
             "kind": self.kind,
             "tone": self.tone,
-            "suspects": [[element.role, element.id, probability] for element, probability in self.suspects],
+            "candidates": [[element.role, element.id, probability] for element, probability in self.candidates],
             "area": self.finding.search_area.pipes if self.finding.search_area else (),
         }
 

@@ -22,7 +22,7 @@ MOST_FRAMES = 2000
 LEAST_FRAMES_BEFORE = 5
 
 
-class Pace(NamedTuple):
+class Spans(NamedTuple):
     reference: Micros
     """How much time before an onset tells what is usual."""
     margin: Micros
@@ -30,11 +30,11 @@ class Pace(NamedTuple):
 
 
 # Water follows the hours of the week, and a grid settles within seconds.
-_WATER, _GRID = Pace(7 * DAY, 2 * DAY), Pace(10 * SECOND, 3 * SECOND)
+_WATER, _GRID = Spans(7 * DAY, 2 * DAY), Spans(10 * SECOND, 3 * SECOND)
 
 
 @dataclass(frozen=True)
-class Window:
+class PlotWindow:
     """Readings are needed from `start` and shown from `shown_from`. The anomaly lasts from `onset` to `over`."""
 
     start: Micros
@@ -58,18 +58,18 @@ class Comparison:
     """The mean of measured less expected while the anomaly lasts. NaN if there is none."""
 
 
-def window_of(events: Sequence[Event], network: NetworkView) -> Window:
+def window_of(events: Sequence[Event], network: NetworkView) -> PlotWindow:
     """Choose the time from well before an anomaly's onset until a little after it was located."""
-    pace, last = _GRID if network.is_grid else _WATER, events[-1]
+    spans, last = _GRID if network.is_grid else _WATER, events[-1]
     onset = last.finding.onset
     decided = max(onset, next((event for event in events if event.finding.located), events[0]).time)
-    margin = max(pace.margin, (decided - onset) // 2)
+    margin = max(spans.margin, (decided - onset) // 2)
     end = decided + margin
     over = min(end, last.time) if last.stage == Stage.CLEARED else end
-    return Window(onset - max(pace.reference, margin), onset - margin, onset, over, end)
+    return PlotWindow(onset - max(spans.reference, margin), onset - margin, onset, over, end)
 
 
-def compare(readings: Readings, anomaly: AnomalyView, window: Window) -> list[Comparison]:
+def compare(readings: Readings, anomaly: AnomalyView, window: PlotWindow) -> list[Comparison]:
     """Compare the sensors that show the anomaly best. `readings` are those of the window, in the sensors' units."""
     network, sensors = anomaly.network, anomaly.network.site.sensors
     if not len(readings):
@@ -86,21 +86,21 @@ def compare(readings: Readings, anomaly: AnomalyView, window: Window) -> list[Co
     shown = times >= window.shown_from
     has_values = np.isfinite(measured[shown]).sum(axis=0)
     strengths = np.nan_to_num(np.abs(shifts) / spreads)
-    chosen = [column for column in _witnesses(anomaly, strengths) if has_values[column]][:SENSORS_SHOWN]
+    chosen = [column for column in _sensors_to_show(anomaly, strengths) if has_values[column]][:SENSORS_SHOWN]
     return [
         Comparison(sensors[c], times[shown], measured[shown, c], expected[shown, c], bases[c], float(shifts[c]))
         for c in sorted(chosen, key=lambda column: -strengths[column])
     ]
 
 
-def _witnesses(anomaly: AnomalyView, strengths: Floats) -> list[int]:
+def _sensors_to_show(anomaly: AnomalyView, strengths: Floats) -> list[int]:
     """Order the sensors that bear on an anomaly: the nearest one, then those that moved most against their noise."""
     sensors, ranked = anomaly.network.site.sensors, np.argsort(-strengths, kind="stable").tolist()
     if anomaly.kind != Kind.SENSOR_FAULT:  # the angle of a current that has stopped swings widely, and means nothing
         ranked = [column for column in ranked if sensors[column].kind != SensorKind.CURRENT_ANGLE]
-    if not anomaly.suspects:
+    if not anomaly.candidates:
         return list(ranked)
-    place = anomaly.suspects[0].element
+    place = anomaly.candidates[0].element
     if anomaly.kind == Kind.SENSOR_FAULT:
         return [column for column in ranked if sensors[column].name == place.id]
     if place.kind == "district":  # a meter between two districts is at `North>South`

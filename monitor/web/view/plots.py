@@ -13,7 +13,7 @@ from monitor.core.reporting.events import Event, Kind, Stage
 from monitor.core.telemetry.sensors import SensorKind
 from monitor.web.view.anomaly import URGENCY, AnomalyView
 from monitor.web.view.axes import Tick, TimeAxis, ValueAxis, round_span
-from monitor.web.view.expectation import Comparison, Window
+from monitor.web.view.expectation import Comparison, PlotWindow
 from monitor.web.view.words import UNITS, figure, labelled, sentence, spaced
 
 MOST_POINTS = 250
@@ -40,7 +40,7 @@ class Plot:
     """What the plot shows, in words."""
     axis: TimeAxis
     panels: list[Panel]
-    moments: list[Tick]
+    markers: list[Tick]
 
 
 class Bar(NamedTuple):
@@ -51,7 +51,7 @@ class Bar(NamedTuple):
     end: float
 
 
-def sensor_plot(comparison: Comparison, anomaly: AnomalyView, window: Window) -> Plot:
+def sensor_plot(comparison: Comparison, anomaly: AnomalyView, window: PlotWindow) -> Plot:
     """Draw measured and expected, and below them their difference, which a daily cycle would otherwise hide."""
     sensor, zone = comparison.sensor, anomaly.network.zone
     axis = TimeAxis(int(comparison.times[0]), int(comparison.times[-1]), zone)
@@ -66,8 +66,8 @@ def sensor_plot(comparison: Comparison, anomaly: AnomalyView, window: Window) ->
         side = "below" if shift < 0 else "above"
         finding = f"{figure(abs(shift))} {sensor.unit} {side} expected after the onset, on average. {finding}"
     title = f"{sensor.name}: {spaced(sensor.kind)}{relative} ({sensor.unit})"
-    moments = {"onset": window.onset, "alarm": anomaly.raised}
-    inside = [Tick(axis.at(t), name) for name, t in moments.items() if t is not None and axis.first <= t <= axis.last]
+    markers = {"onset": window.onset, "alarm": anomaly.raised}
+    inside = [Tick(axis.at(t), name) for name, t in markers.items() if t is not None and axis.first <= t <= axis.last]
     return Plot(title, finding, axis, panels, inside)
 
 

@@ -19,15 +19,15 @@ async function get(url) {
 }
 
 async function drawMap() {
-  const scene = byId("scene");
-  if (!scene) return;
-  const url = scene.dataset.drawing;
+  const overlay = byId("overlay");
+  if (!overlay) return;
+  const url = overlay.dataset.drawing;
   if (!drawings.has(url)) drawings.set(url, new Drawing(await (await get(url)).json()));
-  if (byId("scene")?.dataset.drawing !== url) return; // the user has moved on
+  if (byId("overlay")?.dataset.drawing !== url) return; // the user has moved on
   if (map?.root !== byId("map")) {
     map = new NetworkMap(byId("map"), (mark) => visit(`?${new URLSearchParams({ anomaly: mark.subject })}`));
   }
-  map.show(drawings.get(url), JSON.parse(scene.value));
+  map.show(drawings.get(url), JSON.parse(overlay.value));
 }
 
 function show(html) {

@@ -2,7 +2,7 @@
 //
 // An item is a node, link or sensor. Each is a segment from (x0, y0) to (x1, y1), which for a point has no length.
 // A view is {x, y, scale}: the point in the middle of the canvas, and the pixels to one unit.
-// A scene is {marks, chosen, found, faults}: the anomalies with the most urgent first, the subject of the one to
+// An overlay is {marks, chosen, found, faults}: the anomalies with the most urgent first, the subject of the one to
 // stress, an element that was looked for, and the known faults. Elements are given as [role, id].
 "use strict";
 
@@ -52,7 +52,7 @@ class Drawing {
 
   // What a crew needs to see of an anomaly: its search area and its likelier candidates.
   surroundings(mark) {
-    const likely = mark.suspects.filter(([, , probability]) => probability >= mark.suspects[0][2] / 10);
+    const likely = mark.candidates.filter(([, , probability]) => probability >= mark.candidates[0][2] / 10);
     return [...this.areaOf(mark), ...this.findAll(likely)];
   }
 
@@ -89,12 +89,12 @@ class Drawing {
     });
     for (const mark of marks.toSorted((one, other) => strength(other) - strength(one))) {
       brush.pen.globalAlpha = strength(mark);
-      this.findAll(mark.suspects.slice(0, 1)).forEach((item) => brush.pin(item, mark.tone, 13));
+      this.findAll(mark.candidates.slice(0, 1)).forEach((item) => brush.pin(item, mark.tone, 13));
     }
     // Close up, there is room to name what a crew will look for and what the plots are of.
     brush.pen.globalAlpha = 1;
     for (const mark of marks.filter(({ subject }) => subject === chosen)) {
-      this.findAll(mark.suspects.slice(1, CANDIDATES_NAMED)).forEach((item) => brush.label(item, mark.tone, 4));
+      this.findAll(mark.candidates.slice(1, CANDIDATES_NAMED)).forEach((item) => brush.label(item, mark.tone, 4));
     }
     const inView = this.sensors.filter((item) => brush.shows(item));
     if (chosen && inView.length <= SENSORS_NAMED) inView.forEach((item) => brush.label(item, "accent", 2));
@@ -103,7 +103,7 @@ class Drawing {
   shade(brush, mark, strength) {
     brush.pen.globalAlpha = 0.2 * strength;
     brush.lines(this.areaOf(mark), mark.tone, 14);
-    for (const [role, id, probability] of mark.suspects) {
+    for (const [role, id, probability] of mark.candidates) {
       brush.pen.globalAlpha = (0.2 + 0.8 * Math.sqrt(probability)) * strength;
       brush.lines(this.findAll([[role, id]]), mark.tone, role === "link" ? 3 + 4 * probability : 14);
     }

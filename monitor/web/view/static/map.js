@@ -17,13 +17,13 @@ class NetworkMap {
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.redraw());
   }
 
-  // The view stays as the user left it until the drawing, or what the scene points to, is another.
-  show(drawing, scene) {
-    const target = JSON.stringify([scene.chosen, scene.found]);
-    const chosen = scene.marks.find((mark) => mark.subject === scene.chosen);
+  // The view stays as the user left it until the drawing, or what the overlay points to, is another.
+  show(drawing, overlay) {
+    const target = JSON.stringify([overlay.chosen, overlay.found]);
+    const chosen = overlay.marks.find((mark) => mark.subject === overlay.chosen);
     const isNew = drawing !== this.drawing || target !== this.target;
-    Object.assign(this, { drawing, scene, target });
-    if (isNew) this.frame(chosen ? drawing.surroundings(chosen) : drawing.findAll(scene.found ? [scene.found] : []));
+    Object.assign(this, { drawing, overlay, target });
+    if (isNew) this.frame(chosen ? drawing.surroundings(chosen) : drawing.findAll(overlay.found ? [overlay.found] : []));
     this.redraw();
   }
 
@@ -56,13 +56,13 @@ class NetworkMap {
     this.redraw();
   }
 
-  // Name what is at a pixel, and return the mark of the anomaly that suspects it, if any does.
+  // Name what is at a pixel, and return the mark of the anomaly that has it as a candidate, if any does.
   point([left, top]) {
     const item = this.drawing.nearest(...this.unitsAt([left, top]), PICK_PIXELS / this.view.scale);
     this.tip.hidden = !item;
     if (!item) return null;
-    const suspects = (mark) => mark.suspects.some((suspect) => this.drawing.find(suspect) === item);
-    const mark = this.scene.marks.find(suspects);
+    const namesItem = (mark) => mark.candidates.some((candidate) => this.drawing.find(candidate) === item);
+    const mark = this.overlay.marks.find(namesItem);
     this.tip.textContent = `${item.kind} ${item.id}${mark ? ` · ${mark.title}` : ""}`;
     const rightmost = Math.max(0, this.canvas.clientWidth - this.tip.offsetWidth);
     Object.assign(this.tip.style, { left: `${Math.min(left + 12, rightmost)}px`, top: `${Math.max(0, top - 36)}px` });
@@ -138,6 +138,6 @@ class NetworkMap {
   }
 
   draw() {
-    if (this.drawing) this.drawing.paint(this.canvas, this.view, this.scene);
+    if (this.drawing) this.drawing.paint(this.canvas, this.view, this.overlay);
   }
 }

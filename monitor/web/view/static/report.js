@@ -20,8 +20,8 @@ function paintAll() {
 
 function passesFilters(row) {
   const { kind, state, element } = Object.fromEntries(new FormData(filters));
-  const { suspects, area } = marks.get(row.dataset.subject);
-  const ids = [...suspects.map(([, id]) => id), ...area];
+  const { candidates, area } = marks.get(row.dataset.subject);
+  const ids = [...candidates.map(([, id]) => id), ...area];
   const isNamed = !element.trim() || ids.some((id) => id.toLowerCase().includes(element.trim().toLowerCase()));
   return isNamed && ["", row.dataset.kind].includes(kind) && ["", row.dataset.state].includes(state);
 }

@@ -18,7 +18,7 @@ from monitor.core.reporting.events import Event, Stage
 from monitor.core.telemetry.readings import Readings
 
 
-class Tape:
+class ReplayLog:
     """Stands in for a model. Readings go to a temporary file, so memory doesn't grow with their values."""
 
     def __init__(self, model: Monitored) -> None:
