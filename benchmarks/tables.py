@@ -42,17 +42,24 @@ def forms(frame):
 def main():
     random = np.random.default_rng(0)
     print(f"{'file':<14} {'rows':>8} {'CPU s':>6} {'× pandas':>9}")
-    for rows in (10_000, 100_000):
+    # The two take turns, so that a busy machine slows both alike.
+    for rows, repeats in ((10_000, 10), (100_000, 2)):
         frame = pd.DataFrame(random.normal(40, 5, (rows, len(SENSORS))).round(2), columns=SENSORS)
         frame = frame.mask(random.random(frame.shape) < 0.01)
         frame.insert(0, "time", pd.date_range("2025-01-01", periods=rows, freq="15min"))
         with tempfile.TemporaryDirectory() as folder:
             for name, write, baseline in forms(frame):
                 write(path := Path(folder, name))
-                ours, frames = cpu_seconds(lambda path=path: sum(map(len, read_readings(path, SITE))), 2)
-                theirs, table = cpu_seconds(lambda path=path, baseline=baseline: baseline(path), 2)
-                assert frames == len(table)
-                print(f"{name:<14} {rows:>8} {ours:>6.2f} {ours / theirs:>9.2f}")
+                runs = [
+                    (
+                        cpu_seconds(lambda path=path: sum(map(len, read_readings(path, SITE)))),
+                        cpu_seconds(lambda path=path, baseline=baseline: len(baseline(path))),
+                    )
+                    for _ in range(repeats)
+                ]
+                (ours, frames), (theirs, rows_read) = map(min, zip(*runs, strict=True))
+                assert frames == rows_read
+                print(f"{name:<14} {rows:>8} {ours:>6.3f} {ours / theirs:>9.2f}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ import pyarrow.parquet
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import HOUR, SECOND, to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.files.writing import as_text, replacing
+from monitor.core.files.writing import as_text
+from monitor.core.runtime.atomic import replacing
 from monitor.core.runtime.progress import progress
 from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection

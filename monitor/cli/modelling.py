@@ -118,7 +118,8 @@ def place(
     ] = None,
 ) -> None:
     """Advise where to put sensors, and say what the network would then show."""
-    from monitor.core.files.writing import write_rows, write_sensors
+    from monitor.core.files.sensor_table import write_sensors
+    from monitor.core.files.writing import write_rows
 
     check_writable(out, coverage, suffix=".csv", inputs=[network, sensors])
     placement = monitor.place(network, count, sensors=sensors)

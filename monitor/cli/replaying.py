@@ -61,10 +61,10 @@ def replay(
     connection: Connection | None = None,
 ) -> None:
     """Print the events that a worker would emit for some readings: a table on a terminal, JSON Lines otherwise."""
-    from monitor.core.files.recordings import recording_among
     from monitor.core.files.writing import write_rows
     from monitor.core.reporting.district_figures import DistrictFigures
     from monitor.model import replaying
+    from monitor.stream.wire.recordings import recording_among
 
     if not readings and not connection:
         raise InputError("give the files of readings to replay, or --broker")

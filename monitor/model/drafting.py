@@ -99,7 +99,7 @@ def _series(table: Table, finder: ColumnFinder) -> Iterator[_Row]:
                 )
                 yield from _row(name, chunk[at], [unit, *table.above[at : at + 1]], decimal)
             return
-        for name, part in chunk.groupby(columns.sensor, sort=False):
+        for name, part in chunk.groupby(columns.sensor, sort=False, observed=True):
             units = [] if columns.unit is None else part[columns.unit].dropna()[:1].tolist()
             yield from _row(str(name).strip(), part[numeric[0]], [*units, columns.values[0].unit], decimal)
 

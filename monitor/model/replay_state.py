@@ -5,7 +5,7 @@ from pathlib import Path
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.core.files.writing import replacing
+from monitor.core.runtime.atomic import replacing
 from monitor.core.runtime.packing import seal, unseal
 from monitor.stream.pipeline.backfill import Backfill
 

@@ -17,7 +17,6 @@ from monitor.core.commands import Command
 from monitor.core.detector import Monitored, Status
 from monitor.core.errors import InputError
 from monitor.core.files.readings_table import ReadingsSource, ReadingsTable, each_source
-from monitor.core.files.recordings import recording_among
 from monitor.core.files.tables import TableSource
 from monitor.core.reporting.events import Event
 from monitor.core.runtime.progress import progress
@@ -26,6 +25,7 @@ from monitor.model.replay_state import ReplayState
 from monitor.model.sources import tables_of
 from monitor.stream.tools.command_table import read_commands
 from monitor.stream.wire.commands import encode_command, read_command
+from monitor.stream.wire.recordings import recording_among
 from monitor.stream.wire.rejections import Reason
 from monitor.stream.wire.times import local_micros
 

@@ -10,7 +10,7 @@ import msgspec
 
 from monitor.core.errors import InputError
 from monitor.core.files.text import existing_file
-from monitor.core.files.writing import move_durably
+from monitor.core.runtime.atomic import move_durably
 from monitor.core.telemetry.sensors import Site
 
 FORMAT = 1

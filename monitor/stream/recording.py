@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
-from monitor.core.files.recordings import FORMAT_KEY, is_recording
 from monitor.core.reporting.events import Event
 from monitor.core.runtime.progress import progress
 from monitor.core.telemetry.sensors import Site
@@ -19,6 +18,7 @@ from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import Cluster, home_partition
 from monitor.stream.kafka.reader import distinct_events, read_batches
 from monitor.stream.wire.messages import Message, weight
+from monitor.stream.wire.recordings import FORMAT_KEY, is_recording
 
 FORMAT_VERSION = b"1"
 # A kill loses no more than this much of a recording.

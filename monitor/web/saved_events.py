@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monitor.core.errors import InputError
-from monitor.core.files.recordings import is_recording
 from monitor.core.files.text import encoding_of
 from monitor.core.reporting.events import Event
 from monitor.stream.recording import recorded_events
 from monitor.stream.wire.events import decode_event
+from monitor.stream.wire.recordings import is_recording
 
 LONGEST_LINE = 1 << 20
 

@@ -1,8 +1,7 @@
 import pytest
 
 from monitor import InputError
-from monitor.core.files.sensor_table import default_sensors, read_sensors
-from monitor.core.files.writing import write_sensors
+from monitor.core.files.sensor_table import default_sensors, read_sensors, write_sensors
 from monitor.core.telemetry.sensors import Catalogue, SensorKind
 from monitor.core.telemetry.units import make_sensor, unit_scale
 

@@ -11,12 +11,12 @@ from confluent_kafka.admin import AdminClient, ConfigResource
 
 from monitor.core.clock import to_rfc3339
 from monitor.core.errors import InputError
-from monitor.core.files.recordings import is_recording
 from monitor.stream.connection import Connection
 from monitor.stream.kafka.cluster import READINGS_PARTITIONS, Cluster, home_partition
 from monitor.stream.publisher import Publisher
 from monitor.stream.recording import record, recorded_events
 from monitor.stream.tools.replay import messages_of_recording, replay_broker, replay_recording
+from monitor.stream.wire.recordings import is_recording
 from tests.kafka.server import PASSWORD, USER
 from tests.stream.rig import Worker, await_events, command, events_of, topic_messages, until
 from tests.stream.toy import Toy

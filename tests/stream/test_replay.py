@@ -14,7 +14,7 @@ from monitor.cli import app
 from monitor.core.clock import DAY, HOUR, to_datetime
 from monitor.core.commands import Acknowledge, Found, NothingFound, PlannedWork, Repaired, Setting, Switch
 from monitor.core.errors import InputError
-from monitor.core.files.writing import replacing
+from monitor.core.runtime.atomic import replacing
 from monitor.model.replaying import Replay, replay
 from monitor.stream.tools.command_table import read_commands
 from tests.stream.field import pressures, spikes, town

@@ -16,7 +16,6 @@ ADVICE = "give --time-format, as in '%d/%m/%y %H', and --language for month name
 _NUMERIC = re.compile(r"(\d{1,4})([-/.])\d\d?\2(\d{1,4})")
 _HEADING_ORDER = re.compile(r"\b([DMY])\1*[-/.]([DMY])\2*[-/.]([DMY])\3*")
 _FILLERS = r"\b(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(?<=\d)(?:ST|ND|RD|TH)\b|\b(?:AT|OF|DE)\b"
-_NAMED = ("%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y")
 
 
 def read_dates(rows: Mapping[str, str], table: str, heading: str, language: str) -> Ints:
@@ -24,28 +23,21 @@ def read_dates(rows: Mapping[str, str], table: str, heading: str, language: str)
     texts, first = pd.Series(list(rows)), next(iter(rows))
     stated = "".join(order.groups()).lower() if (order := _HEADING_ORDER.search(heading)) else ""
     if date := _NUMERIC.fullmatch(first):
-        # Dates with dots put the day first wherever they are used.
-        orders = (
-            ["ymd"]
-            if len(date[1]) == 4
-            else [stated]
-            if set(stated) == set("dmy")
-            else ["dmy", "mdy"][: 2 - (date[2] == ".")]
-        )
+        usual = ["dmy"] if date[2] == "." else ["dmy", "mdy"]  # no country that writes dots puts the month first
+        orders = ["ymd"] if len(date[1]) == 4 else [stated] if set(stated) == set("dmy") else usual
         year = "%Y" if 4 in (len(date[1]), len(date[3])) else "%y"
         forms = [date[2].join(f"%{part}" for part in order).replace("%y", year) for order in orders]
     else:
         texts = (in_english(texts, language) if language else texts).str.upper().str.replace(_FILLERS, "", regex=True)
-        texts, forms = (
-            texts.str.replace(r"(?<=[A-Z]{3})[A-Z]+|\W", " ", regex=True).str.split().str.join(" "),
-            list(_NAMED),
-        )
+        texts = texts.str.replace(r"(?<=[A-Z]{3})[A-Z]+|\W", " ", regex=True).str.split().str.join(" ")
+        forms = ["%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y"]
     readings = [micros(pd.to_datetime(texts, format=form, errors="coerce")) for form in forms]
     starts, *others = sorted(readings, key=lambda times: np.count_nonzero(times == NO_TIME))
     if (starts == NO_TIME).any():
         unread = (place for place, start in zip(rows.values(), starts, strict=True) if start == NO_TIME)
         raise InputError(f"{table} has dates that can't be read; {ADVICE}", unread)
     rivals = any((other != NO_TIME).all() and (other != starts).any() for other in others)
+    # Readings a year apart, with two-digit years, are more likely days that were taken for years.
     leaps = date and "%y" in forms[0] and not stated and (np.diff(np.sort(starts)) > 364 * DAY).any()
     if rivals or leaps:
         raise InputError(

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 
 # Comparing a name with every other costs too much to do for thousands of them.
 MOST_HINTS = 10
@@ -14,6 +15,7 @@ _INVISIBLE = re.compile("^'|[\u200b\ufeff]")
 _SPREADSHEET_INTEGER = re.compile(r"^(\d+)[.,]0+$")
 
 
+@lru_cache(maxsize=1 << 16)
 def fold(name: str) -> str:
     """Drop what a person wouldn't count as a difference: letter case, spacing and a spreadsheet's `.0`."""
     plain = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).replace("_", " ").split()).casefold()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -63,7 +63,7 @@ class ReadingsTable:
         # A long table has no row for a sensor that was down. That is a fault only if it may be under another name.
         if strangers := sorted({name for part in parts for name in part.strangers}):
             self._require({sensor for part in parts for sensor in part.sensors}, strangers)
-        self._batches = [(block.times, block.values) for part in parts for block in part.blocks]
+        self._batches = [(chunk.times, chunk.values) for part in parts for chunk in part.chunks]
         if not self._batches and not in_memory:
             raise InputError(f"{self._name} has a header, but no readings of {site.name}'s sensors")
         if self._batches and not (all(part.has_whole_frames for part in parts) and self._rising()):
@@ -76,13 +76,9 @@ class ReadingsTable:
         return (Readings(times(), values()) for times, values in self._batches)
 
     def _rising(self) -> bool:
-        latest = np.iinfo(np.int64).min
-        for spilled, _ in self._batches:
-            times = spilled()
-            if times[0] <= latest or (times[1:] <= times[:-1]).any():
-                return False
-            latest = times[-1]
-        return True
+        ends = [times()[[0, -1]] for times, _ in self._batches]
+        within = all((np.diff(times()) > 0).all() for times, _ in self._batches)
+        return within and all(earlier[1] < later[0] for earlier, later in pairwise(ends))
 
     def _merge(self, parts: list[ParsedTable], spill: SpillBuffer) -> None:
         self._batches, cells = [], 0

@@ -4,12 +4,12 @@ import csv
 import io
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -33,32 +33,48 @@ HEADER_WITHIN_BYTES = 1 << 21
 LONGEST_LINE = HEADER_WITHIN_BYTES
 LARGEST_WORKBOOK = 128 << 20
 MOST_ROWS = 1_000_000_000
+MOST_FAULTS = 1000
 CHUNK_CELLS = 1 << 20
 WIDE, LARGEST_WIDE_GROUP = 256, 1 << 26  # columns; cells
-SAMPLE_CELLS = 6000
+SAMPLE_CELLS = 3000
 NON_DATA_ROWS = 5
 """The rows under a header that may hold units and descriptions."""
 
 _SEPARATORS = ",;\t| "
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TIME = r"\d:\d\d|^\d+[-/.]\d+[-/.]\d+$|^\d{10}"
-_STARTS_WITH_DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+[T ]\d")
+_STARTS_WITH_TIME = re.compile(r"\d+[-/.]\d+[-/.]\d+[T ]\d")
+_DIGIT = re.compile(r"\d")
 _PARQUET = (".parquet", ".pq")
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _ARCHIVES = (".zip", ".7z", ".xz", ".rar", ".tar", ".tgz")
 
 
-class Table(Protocol):
-    name: str
-    header: list[str]
-    above: list[str]
-    """The row before the header, if there is one."""
+class Table:
+    """A DataFrame or a worksheet. Files that needn't be held in memory have subclasses."""
 
-    def decimal(self, numeric: Collection[int]) -> str:
-        """Return the decimal mark of text in these columns."""
+    def __init__(self, name: str, frame: pd.DataFrame, first_row: int, above: Sequence[str] = ()) -> None:
+        self.name, self.header = name, [str(label) for label in frame.columns]
+        self.above = list(above)
+        """The row before the header, if there is one."""
+        self._frame, self._rows_at_once = _numbered(frame, first_row), max(16, CHUNK_CELLS // max(len(self.header), 8))
 
     def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
         """Yield the rows below the header. Columns are labelled by position, and rows as the user's program does."""
+        return (self._frame.iloc[at : at + self._rows_at_once] for at in range(0, len(self._frame), self._rows_at_once))
+
+    def decimal(self, numeric: Collection[int]) -> str:
+        """Return the decimal mark of text in these columns."""
+        worded = [column for column, dtype in enumerate(self._frame.dtypes) if dtype.kind == "O" and column in numeric]
+        return decimal_mark(self._marked_cells(worded), ".", self.name)
+
+    def _marked_cells(self, columns: Collection[int]) -> list[str]:
+        """List the texts with a point or a comma in these columns, from the first chunk that has any."""
+        for chunk in self.chunks(()) if columns else ():
+            cells = pd.unique(chunk[list(columns)].to_numpy(object).ravel())
+            if marked := [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]:
+                return marked[:SAMPLE_CELLS]
+        return []
 
 
 def open_tables(
@@ -66,7 +82,8 @@ def open_tables(
 ) -> list[Table]:
     """Return the one table of a file, or a workbook's best sheets and others with times that score `enough`."""
     if isinstance(source, pd.DataFrame):
-        return [_FrameTable(f"the {role} DataFrame", _with_index(source), first_row=0)]
+        is_numbered = source.index.name is None and source.index.dtype.kind in "iu"
+        return [Table(f"the {role} DataFrame", source if is_numbered else source.reset_index(allow_duplicates=True), 0)]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"the {role} must be a path or a DataFrame, not {type(source).__name__}")
     suffix = Path(source).suffix.lower()
@@ -87,7 +104,7 @@ def check_rows(count: int, name: object) -> None:
 def distinct_texts(cells: "pd.Series") -> tuple[Ints, "pd.Series"]:
     """Return the different cells as trimmed text, and which of them each cell is. Long tables repeat a lot."""
     codes, distinct = pd.factorize(cells)
-    texts = distinct.to_numpy(object)
+    texts = np.asarray(distinct, object)
     if (empty := codes < 0).any():
         codes, texts = np.where(empty, len(texts), codes), np.append(texts, [""])
     return codes, pd.Series(texts, dtype="string[pyarrow]").str.strip()
@@ -98,22 +115,7 @@ def matching(cells: "pd.Series", pattern: str) -> Mask:
     return texts.str.contains(pattern).to_numpy(bool)[codes]
 
 
-class _FrameTable:
-    def __init__(self, name: str, frame: pd.DataFrame, first_row: int, above: Sequence[str] = ()) -> None:
-        self.name, self.above = name, list(above)
-        self.header = [str(label) for label in frame.columns]
-        self._frame = _numbered(frame, first_row)
-
-    def decimal(self, numeric: Collection[int]) -> str:
-        worded = [column for column, dtype in enumerate(self._frame.dtypes) if dtype.kind == "O" and column in numeric]
-        return decimal_mark(_marked_cells(self, worded), ".", self.name)
-
-    def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
-        rows = _chunk_rows(self.header)
-        return (self._frame.iloc[start : start + rows] for start in range(0, len(self._frame), rows))
-
-
-class _ParquetTable(_FrameTable):
+class _ParquetTable(Table):
     def __init__(self, path: Path) -> None:
         self._file = pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
         check_rows(self._file.metadata.num_rows, path)
@@ -125,9 +127,10 @@ class _ParquetTable(_FrameTable):
             for frame in chain.from_iterable(map(self._row_group, range(self._file.num_row_groups))):
                 yield _numbered(frame, row)
                 row += len(frame)
+        pa.default_memory_pool().release_unused()  # or it keeps more than the table's size from the detector
 
     def _row_group(self, group: int) -> Iterator[pd.DataFrame]:
-        titles, rows, step = self.header, self._file.metadata.row_group(group).num_rows, _chunk_rows(self.header)
+        titles, rows, step = self.header, self._file.metadata.row_group(group).num_rows, self._rows_at_once
         if len(set(titles)) < max(len(titles), WIDE) or rows * len(titles) > LARGEST_WIDE_GROUP:
             return map(_as_frame, self._file.iter_batches(step, [group], use_threads=False))
         # Batches cost time and memory for each column, so thousands of columns are read whole, a few at a time.
@@ -136,41 +139,42 @@ class _ParquetTable(_FrameTable):
         return (pd.concat([part[first : first + step] for part in parts], axis=1) for first in range(0, rows, step))
 
 
-class _TextTable:
+class _TextTable(Table):
     def __init__(self, path: Path, header_test: HeaderTest, encoding: str) -> None:
-        self.name = str(path)
         self._stream = partial(pa.input_stream, path, _COMPRESSIONS.get(path.suffix.lower()))
         with self._stream() as stream:
             head = stream.read(HEADER_WITHIN_BYTES)
         if len(head) == HEADER_WITHIN_BYTES:
             head = head[: head.rfind(b"\n") // 4 * 4]  # whole characters in any encoding
         self._encoding = encoding or encoding_of(head, path)
-        text = head.decode(self._encoding, "replace")
-        lines = list(islice(io.StringIO(text, newline=None), HEADER_WITHIN_ROWS + SAMPLE_CELLS))
-        marks = [mark for mark in _SEPARATORS if mark == "," or mark in text]
-        splits = [(mark, list(islice(_split(lines, mark), HEADER_WITHIN_ROWS))) for mark in marks]
-        (_, _, self._header_row), self._separator = max(
-            ((_best_row(rows, header_test), mark) for mark, rows in splits), key=lambda choice: choice[0][:2]
-        )
-        rows = _split(lines, self._separator)
-        self.above = [[], *islice(rows, self._header_row)][-1]
-        self.header = next(rows, [])
-        self._sample = list(islice(rows, SAMPLE_CELLS // (len(self.header) + 1) + 1))
+
+        def lines() -> Iterator[str]:
+            return io.TextIOWrapper(io.BytesIO(head), self._encoding, "replace")
+
+        # The separator is the one that gives the best header.
+        start = "".join(islice(lines(), HEADER_WITHIN_ROWS))
+        best = {mark: _best_row(_split(lines(), mark), header_test) for mark in _SEPARATORS if mark in f",{start}"}
+        self._separator = max(best, key=lambda mark: best[mark][:2])
+        self._header_row, rows = best[self._separator][2], _split(lines(), self._separator)
+        above, titles = [[], *islice(rows, self._header_row)][-1], next(rows, [])
+        super().__init__(str(path), pd.DataFrame(np.empty((0, len(titles))), columns=titles), 0, above)
+        self._sample = list(islice(rows, SAMPLE_CELLS // (len(titles) + 1) + 1))
 
     def decimal(self, numeric: Collection[int]) -> str:
         cells = [row[column] for row in self._sample for column in numeric if column < len(row)]
         # A long table can begin with thousands of whole numbers.
         telling = self._separator == "," or any("." in cell or "," in cell for cell in cells)
         usual = "," if self._separator == ";" else "."
-        return decimal_mark(cells if telling else _marked_cells(self, numeric), usual, self.name)
+        return decimal_mark(cells if telling else self._marked_cells(numeric), usual, self.name)
 
     def chunks(self, numeric: Collection[int], decimal: str = ".") -> Iterator[pd.DataFrame]:
         # Spare columns catch rows that are longer than the header, which would otherwise shift or be cut silently.
         width = max(map(len, [self.header, *self._sample])) + 1
         # Told which words stand for missing values, the parser reads the numbers around them many times faster.
         cells = {row[at] for row in self._sample[NON_DATA_ROWS:] for at in numeric if at < len(row)} - {*self.header}
-        words = ["", *(cell for cell in cells if not any(map(str.isdigit, cell)) and not is_unit(cell))]
+        words = ["", *(cell for cell in filterfalse(_DIGIT.search, cells) if not is_unit(cell))]
         missing: dict[Any, list[str]] = {column: words if column in numeric else [""] for column in range(width)}
+        text_type = "category" if len(numeric) == 1 else "object"  # a long table repeats its times and names
         with _reading(self.name), _ShortLines(self._stream(), self._encoding, "replace") as text:
             for _ in islice(csv.reader(text, delimiter=self._separator), self._header_row + 1):
                 pass
@@ -178,19 +182,19 @@ class _TextTable:
                 text,
                 sep=self._separator,
                 names=range(width),
-                dtype={column: object for column in range(width) if column not in numeric},
+                dtype={column: text_type for column in range(len(self.header)) if column not in numeric},
                 decimal=decimal,
                 keep_default_na=False,
                 na_values=missing,
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 low_memory=False,
-                chunksize=_chunk_rows(self.header),
+                chunksize=self._rows_at_once,
             ):
                 chunk.index += self._header_row + 2
-                if (too_long := chunk.iloc[:, len(self.header) :].notna().any(axis=1)).any():
+                if len(long := chunk.index[pd.notna(chunk.iloc[:, len(self.header) :].to_numpy()).any(axis=1)]):
                     raise InputError(
-                        f"{self.name}: row {too_long.idxmax()} has more cells than the header's {len(self.header)}; "
+                        f"{self.name}: row {long[0]} has more cells than the header's {len(self.header)}; "
                         f"a value that holds {self._separator!r} must be in quotes"
                     )
                 yield chunk
@@ -207,15 +211,6 @@ class _ShortLines(io.TextIOWrapper):
         if self._unbroken > LONGEST_LINE:
             raise ValueError(f"it has a line longer than the limit of {LONGEST_LINE >> 20} MiB")
         return text
-
-
-def _marked_cells(table: Table, columns: Collection[int]) -> Iterator[str]:
-    """Yield the texts with a point or a comma in these columns, from the first chunk that has any."""
-    for chunk in table.chunks(()) if columns else ():
-        cells = pd.unique(chunk[list(columns)].to_numpy(object).ravel())
-        if marked := [cell for cell in cells if isinstance(cell, str) and ("." in cell or "," in cell)]:
-            yield from marked[:SAMPLE_CELLS]
-            return
 
 
 def _sheets(path: Path, header_test: HeaderTest, enough: int) -> list[Table]:
@@ -235,33 +230,22 @@ def _sheets(path: Path, header_test: HeaderTest, enough: int) -> list[Table]:
         timed = matching(pd.Series(body.head(HEADER_WITHIN_ROWS).to_numpy().ravel()), _TIME).any()
         if (found == most and (most or not tables)) or (found >= enough and timed):
             above = [str(cell) for cell in sheets[title].iloc[row - 1]] if row else []
-            tables.append(_FrameTable(f"{path} [{title}]" if len(best) > 1 else str(path), body, row + 2, above))
+            tables.append(Table(f"{path} [{title}]" if len(best) > 1 else str(path), body, row + 2, above))
     return tables
 
 
-def _best_row(rows: Sequence[Sequence[str]], header_test: HeaderTest) -> tuple[int, int, int]:
+def _best_row(rows: Iterable[Sequence[str]], header_test: HeaderTest) -> tuple[int, int, int]:
     """Return the likeliest header's count of expected cells, whether it has several cells, and its position."""
-    scored = (
-        (
-            0 if row and _STARTS_WITH_DATE.match(row[0]) else header_test(row[:HEADER_CELLS_TESTED]),
-            int(len(row) > 1),
-            at,
-        )
-        for at, row in enumerate(rows)
-    )
-    return max(scored, key=lambda score: score[:2], default=(0, 0, 0))
+    scores = [
+        (0 if _STARTS_WITH_TIME.match(" ".join(row[:2])) else header_test(row[:HEADER_CELLS_TESTED]), len(row) > 1, at)
+        for at, row in enumerate(islice(rows, HEADER_WITHIN_ROWS))
+    ]
+    return max(scores, key=lambda score: score[:2], default=(0, 0, 0))
 
 
-def _split(lines: list[str], separator: str) -> Iterator[list[str]]:
-    try:
+def _split(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    with suppress(csv.Error):  # not the separator of this file
         yield from csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    except csv.Error:
-        return  # not the separator of this file
-
-
-def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
-    row_numbers = frame.index.name is None and frame.index.dtype.kind in "iu"
-    return frame if row_numbers else frame.reset_index(allow_duplicates=True)
 
 
 def _as_frame(arrow: Any) -> pd.DataFrame:
@@ -273,10 +257,6 @@ def _numbered(frame: pd.DataFrame, first_row: int) -> pd.DataFrame:
     numbered = frame.copy(deep=False)
     numbered.columns, numbered.index = pd.RangeIndex(frame.shape[1]), pd.RangeIndex(first_row, first_row + len(frame))
     return numbered
-
-
-def _chunk_rows(header: Sequence[str]) -> int:
-    return max(16, CHUNK_CELLS // max(len(header), 8))
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import io
 import os
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from monitor.core.errors import InputError
@@ -28,10 +28,9 @@ def existing_file(path: str | os.PathLike[str], role: str, largest: int | None =
 def encoding_of(content: bytes, name: object) -> str:
     import chardet  # which opening a model doesn't need
 
-    # Thousands of lines of numbers would drown the few names that tell the encoding.
-    telling = b"".join(
-        islice((line for line in io.BytesIO(content) if b"\0" in line or not line.isascii()), LINES_SAMPLED)
-    )
+    # Thousands of lines of numbers would drown the few names that tell the encoding. UTF-16 has NULs on every line.
+    lines = io.BytesIO(content) if b"\0" in content else filterfalse(bytes.isascii, io.BytesIO(content))
+    telling = b"".join(islice(lines, LINES_SAMPLED))
     if encoding := chardet.detect(telling, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"]:
         return encoding.lower()
     raise InputError(f"{name} is not a text file")

@@ -7,24 +7,25 @@ because only a late row may tell the day from the month.
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor.core.arrays import Floats, Ints
+from monitor.core.arrays import Ints
 from monitor.core.clock import DAY, HOUR, MINUTE, SECOND, Micros
 from monitor.core.errors import InputError
 from monitor.core.files.dates import ADVICE, in_english, read_dates
 from monitor.core.files.spill import SpillBuffer, Spilled
-from monitor.core.files.tables import distinct_texts
+from monitor.core.files.tables import MOST_FAULTS, distinct_texts
 from monitor.core.files.wall_clock import NO_TIME, WallClock, micros
 from monitor.core.telemetry.table_format import ELAPSED_UNITS, TableFormat
 
 # From 1990 to 2100, a count since 1970 is of a different size in each unit, so its size tells the unit.
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
+_EPOCH_UNITS: dict[Literal["s", "ms", "us", "ns"], float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _NUMBER = r"\d*[.,]?\d+([Ee]\+?\d+)?"
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:|$)"
 _ZONE = r"(?P<zone>Z|(?:UTC|GMT)? ?(?P<sign>[-+]) ?(?P<hours>\d\d?):?(?P<minutes>\d\d)?|UTC|GMT)"
@@ -44,10 +45,11 @@ def parse_times(cells: "pd.Series", table: str, timezone: str, heading: str = ""
 
 
 class TimeColumn:
+    """Takes a column chunk by chunk. Its first cell decides how all are read."""
+
     def __init__(self, table: str, spill: SpillBuffer, said: TableFormat) -> None:
         self._table, self._spill, self._said = table, spill, said
         self._first = self._heading = ""
-        self._start = pd.Timestamp(datetime.fromisoformat(said.time_start)) if said.time_start else None
         self._zoned: bool | None = None
         self._dates: dict[str, tuple[int, str]] = {}
         """Each one's number, and the first cell that has it, for messages."""
@@ -61,13 +63,10 @@ class TimeColumn:
             self._first, self._heading = str(distinct.iloc[0]), heading.upper()
         times, dates = self._read(distinct)
         if (unread := (times == NO_TIME)[codes]).any():
-            raise InputError(
-                f"{self._table} has times that can't be read like its first, {self._first!r}; {ADVICE}",
-                (
-                    f"row {row}: {'no time' if pd.isna(cell) else repr(cell)}"
-                    for row, cell in cells[unread][:1000].items()
-                ),
+            faults = (
+                f"row {row}: {cell!r}" for row, cell in cells[unread][:MOST_FAULTS].astype(object).fillna("").items()
             )
+            raise InputError(f"{self._table} has times that are not like its first, {self._first!r}; {ADVICE}", faults)
         days = None
         if dates is not None:
             which, texts = pd.factorize(dates)
@@ -87,16 +86,17 @@ class TimeColumn:
             return chunks
         if zone:
             offset = int(f"{zone[1] or '+'}1") * (int(zone[2] or 0) * HOUR + int(zone[3] or 0) * MINUTE)
-            return [self._spill.put(wall() - offset) for wall in chunks]
-        if self._start and self._is_elapsed() and self._said.time_format != "days":
+        elif self._is_elapsed() and self._said.time_format != "days":
             # Elapsed time runs on through a change of the clocks. A spreadsheet's day numbers are dates, and don't.
-            wall = np.array([self._start.value // 1000])
-            offset = int((wall - WallClock(self._table, timezone, True).read(wall, None))[0])
-            return [self._spill.put(times() - offset) for times in chunks]
-        clock = WallClock(self._table, timezone, forwards=sum(np.sign(np.diff(wall())).sum() for wall in chunks) >= 0)
-        return [self._spill.put(clock.read(wall(), series[n]() if series else None)) for n, wall in enumerate(chunks)]
+            start = micros([self._said.start()])
+            offset = int((start - WallClock(self._table, timezone, True).read(start, None))[0])
+        else:
+            clock = WallClock(self._table, timezone, sum(np.sign(np.diff(wall())).sum() for wall in chunks) >= 0)
+            return [self._spill.put(clock.read(c(), series[n]() if series else None)) for n, c in enumerate(chunks)]
+        return [self._spill.put(wall() - offset) for wall in chunks]
 
     def _read(self, cells: "pd.Series") -> tuple[Ints, "pd.Series | None"]:
+        """Return the times; or the times of day, and the dates as text."""
         if cells.dtype.kind == "M":
             self._zoned = cells.dt.tz is not None
             return micros(cells), None
@@ -107,52 +107,42 @@ class TimeColumn:
             # A model's format is for one system's exports, and other files may be in ISO 8601.
             if (times != NO_TIME).any() or not re.match(_ISO, self._first):
                 return times, None
-        if re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", self._first) and self._first[4:6] <= "12":
+        if re.fullmatch(r"(19|20)\d\d(0\d|1[0-2])\d\d(\d{4}|\d{6})?", self._first):
             return self._formatted(cells, "%Y%m%d%H%M%S"[: len(self._first) - 2]), None
         if re.fullmatch(_NUMBER, self._first):
-            return self._since_1970(cells), None
+            return self._since_1970(_numbers(cells)), None
         # Arrow reads plain ISO 8601 ten times as fast, and refuses all else.
         if re.match(_ISO, self._first):
-            zoned = bool(re.search(r":\d\d.*[-+ZTC]", self._first))
+            self._zoned = bool(re.search(r":\d\d.*[-+ZTC]", self._first))
             with suppress(pa.ArrowInvalid):
-                times = np.asarray(pa.array(cells).cast(pa.timestamp("us", "UTC" if zoned else None)).cast(pa.int64()))
-                self._zoned = zoned
-                return times, None
+                return np.asarray(pa.array(cells).cast(pa.timestamp("us", "UTC" * self._zoned)).cast("int64")), None
         return self._split(cells)
 
     def _split(self, cells: "pd.Series") -> tuple[Ints, "pd.Series"]:
         """Return the times of day, less any offset from UTC, and the dates."""
         parts = pc.extract_regex(pc.utf8_upper(pc.replace_substring_regex(pa.array(cells), r"[\s\pZ]+", " ")), _PARTS)
-
-        def number(name: str) -> Floats:
-            texts = pc.replace_substring(
-                pc.binary_join_element_wise("0", parts.field(name).cast("string"), ""), ",", "."
-            )
-            return np.asarray(texts.cast("float64"))
-
-        half, zoned, hour = (
-            np.asarray(parts.field("half")),
-            np.asarray(pc.not_equal(parts.field("zone"), "")),
-            number("hour"),
+        hour, minute, second, zone_hours, zone_minutes = (
+            np.asarray(pc.replace_substring(pc.utf8_lpad(parts.field(name), 1, "0"), ",", ".").cast("float64"))
+            for name in ("hour", "minute", "second", "hours", "minutes")
         )
-        self._zoned = bool(zoned[0]) if self._zoned is None else self._zoned
-        offset = np.where(np.asarray(parts.field("sign")) == "-", -1, 1) * (number("hours") * 60 + number("minutes"))
-        minutes = np.where(half == "", hour, hour % 12 + 12 * (half == "PM")) * 60 + number("minute")
-        times = np.rint((minutes - offset) * MINUTE + number("second") * SECOND).astype(np.int64)
+        am, pm, west, unzoned = (
+            np.asarray(pc.equal(parts.field(name), text))
+            for name, text in (("half", "AM"), ("half", "PM"), ("sign", "-"), ("zone", ""))
+        )
+        self._zoned = not unzoned[0] if self._zoned is None else self._zoned
+        minutes = np.where(am | pm, hour % 12 + 12 * pm, hour) * 60 + minute
+        offset = np.where(west, -1, 1) * (zone_hours * 60 + zone_minutes)
+        times = np.rint((minutes - offset) * MINUTE + second * SECOND).astype(np.int64)
         # Some loggers end the day at 24:00.
-        readable = (zoned == self._zoned) & (hour <= np.where(half == "", 24, 12)) & (minutes <= 24 * 60)
-        dates = pd.Series(parts.field("date"), dtype="string[pyarrow]") + pd.Series(
-            parts.field("year"), dtype="string[pyarrow]"
-        )
-        return np.where(readable & (dates != "").to_numpy(bool), times, NO_TIME), dates
+        readable = (unzoned != self._zoned) & np.where(am | pm, hour <= 12, minutes <= 24 * 60)
+        date, year = (pd.Series(parts.field(name), dtype="string[pyarrow]") for name in ("date", "year"))
+        return np.where(readable, times, NO_TIME), date + year
 
     def _formatted(self, cells: "pd.Series", form: str) -> Ints:
         texts = cells.astype(str)
         if "%Z" in form and not re.search("UTC|GMT", self._first):  # EST stands for several zones, so use the model's
-            texts, form = (
-                texts.str.replace(r"\b(?!SAT|O[CK]T|SEPT)[A-Z]{1,4}T\b", "?", regex=True),
-                form.replace("%Z", "?"),
-            )
+            texts = texts.str.replace(r"\b(?!SAT|O[CK]T|SEPT)[A-Z]{1,4}T\b", "?", regex=True)
+            form = form.replace("%Z", "?")
         if self._said.language:
             texts, form = in_english(texts, self._said.language), form.replace("%B", "%b").replace("%A", "%a")
         try:
@@ -163,20 +153,15 @@ class TimeColumn:
             self._zoned = "%z" in form.lower()
         return times
 
-    def _since_1970(self, cells: "pd.Series") -> Ints:
-        counts, first = _numbers(cells), float(self._first.replace(",", "."))
-        units = [unit for unit in (1, 10**3, 10**6, 10**9) if _EPOCH_SECONDS[0] < first / unit < _EPOCH_SECONDS[1]]
-        if not units:
-            raise InputError(
-                f"{self._table}: the time {self._first} could be a spreadsheet's day number or time elapsed. Give "
-                "--time-format seconds, minutes, hours or days, and --time-start, which is 1899-12-30 for a spreadsheet"
-            )
-        self._zoned, valid = True, (counts / units[0]).between(*_EPOCH_SECONDS).to_numpy(bool, na_value=False)
-        whole, fraction = np.divmod(
-            counts.where(valid, 0).to_numpy(np.int64 if counts.dtype.kind in "iu" else float), units[0]
-        )
-        return np.where(
-            valid, whole.astype(np.int64) * SECOND + np.rint(fraction * (SECOND / units[0])).astype(np.int64), NO_TIME
+    def _since_1970(self, counts: "pd.Series") -> Ints:
+        first, self._zoned = float(self._first.replace(",", ".")), True
+        for unit, per_second in _EPOCH_UNITS.items():
+            if _EPOCH_SECONDS[0] < first / per_second < _EPOCH_SECONDS[1]:
+                valid = (counts / per_second).between(*_EPOCH_SECONDS).to_numpy(bool, na_value=False)
+                return np.where(valid, micros(pd.to_datetime(counts.where(valid, 0), unit=unit)), NO_TIME)
+        raise InputError(
+            f"{self._table}: the time {self._first} could be a spreadsheet's day number or time elapsed. Give "
+            "--time-format seconds, minutes, hours or days, and --time-start, which is 1899-12-30 for a spreadsheet"
         )
 
     def _is_elapsed(self) -> bool:
@@ -186,20 +171,15 @@ class TimeColumn:
         return bool(is_small) and self._said.time_format in ELAPSED_UNITS
 
     def _elapsed(self, cells: "pd.Series") -> Ints:
-        if self._start is None:
-            raise InputError(f"{self._table} has elapsed times; give --time-start, as in 2025-03-01T00:00")
-        self._zoned = self._start.tz is not None
+        self._zoned = (start := self._said.start()).tzinfo is not None
         if ":" in self._first:
             spans = cells if cells.dtype.kind == "m" else cells.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
             elapsed = pd.to_timedelta(spans, errors="coerce").dt.total_seconds().to_numpy() * SECOND
-        else:
-            # Rounded hours and days stand for whole seconds.
+        else:  # hours and days with a few decimals stand for whole seconds
             unit = ELAPSED_UNITS[self._said.time_format]
             elapsed = (_numbers(cells).to_numpy(float, na_value=np.nan) * unit).round(0 if unit == SECOND else -6)
         valid = np.abs(elapsed) < 300 * 365 * DAY
-        return np.where(
-            valid, self._start.value // 1000 + np.rint(np.where(valid, elapsed, 0)).astype(np.int64), NO_TIME
-        )
+        return np.where(valid, micros([start]) + np.rint(np.where(valid, elapsed, 0)).astype(np.int64), NO_TIME)
 
 
 def _numbers(cells: "pd.Series") -> "pd.Series":

@@ -1,5 +1,7 @@
 """Times on a local clock, into µs since 1970 UTC."""
 
+from datetime import datetime
+
 import numpy as np
 import pandas as pd
 
@@ -18,9 +20,10 @@ class WallClock:
         self._doubtful = np.empty((0, 2), np.int64)
 
     def read(self, wall: Ints, series: Ints | None) -> Ints:
+        """Take the next rows' local times, and in a long table each row's sensor."""
         index = pd.DatetimeIndex(wall.view("datetime64[us]"))
         summer, winter = (
-            micros(pd.Series(index.tz_localize(self._timezone, ambiguous=np.full(len(wall), dst), nonexistent="NaT")))
+            micros(index.tz_localize(self._timezone, ambiguous=np.full(len(wall), dst), nonexistent="NaT"))
             for dst in (True, False)
         )
         if (skipped := summer == NO_TIME).any():
@@ -42,7 +45,7 @@ class WallClock:
         return earliest
 
 
-def micros(moments: "pd.Series") -> Ints:
+def micros(moments: "pd.Series | pd.DatetimeIndex | list[datetime]") -> Ints:
     index = pd.DatetimeIndex(moments)
     utc = index if index.tz is None else index.tz_convert(None)
     return (utc.round("us") if utc.unit == "ns" else utc).to_numpy("datetime64[us]").view(np.int64)

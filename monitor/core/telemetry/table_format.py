@@ -44,6 +44,11 @@ class TableFormat:
         except ValueError:
             raise InputError(f"the --time-start {self.time_start!r} is not a time such as 2025-03-01T00:00") from None
 
+    def start(self) -> datetime:
+        if not self.time_start:
+            raise InputError("the readings have elapsed times; give --time-start, as in 2025-03-01T00:00")
+        return datetime.fromisoformat(self.time_start)
+
     def over(self, earlier: "TableFormat") -> "TableFormat":
         """Add what was said earlier, and is not said anew."""
         said = {field.name: value for field in fields(self) if (value := getattr(self, field.name))}

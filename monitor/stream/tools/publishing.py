@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from monitor.core.files.readings_table import ReadingsTable
-from monitor.core.files.recordings import recording_among
 from monitor.core.files.tables import TableSource
 from monitor.core.runtime.progress import progress
 from monitor.core.telemetry.sensors import Site
 from monitor.stream.connection import Connection
 from monitor.stream.publisher import Publisher
 from monitor.stream.tools.replay import messages_of_recording
+from monitor.stream.wire.recordings import recording_among
 
 # Small enough that the progress bar moves while readings are paced.
 FRAMES_PER_TICK = 1024

@@ -17,7 +17,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from monitor.core.errors import InputError
-from monitor.core.files.writing import move_durably
+from monitor.core.runtime.atomic import move_durably
 from monitor.core.runtime.packing import seal, unseal
 from monitor.core.telemetry.sensors import Site
 from monitor.stream.kafka.cluster import Topic

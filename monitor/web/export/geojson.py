@@ -10,8 +10,8 @@ from pyproj import Transformer
 from pyproj.exceptions import ProjError
 
 from monitor.core.errors import InputError
-from monitor.core.files.writing import replacing
 from monitor.core.reporting.events import Event, Role
+from monitor.core.runtime.atomic import replacing
 from monitor.web.export.rows import Row, anomaly_fields, latest
 from monitor.web.view.anomaly import AnomalyView, network_name
 from monitor.web.view.network import NetworkView

@@ -10,8 +10,9 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from monitor.core.errors import InputError
-from monitor.core.files.writing import replacing, write_rows
+from monitor.core.files.writing import write_rows
 from monitor.core.reporting.events import Event
+from monitor.core.runtime.atomic import replacing
 from monitor.web.export.rows import TITLES, Row, event_row, latest
 
 # Excel's limit, less the row of titles.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from monitor.core.files.writing import replacing
 from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.core.reporting.events import Event
+from monitor.core.runtime.atomic import replacing
 from monitor.core.runtime.progress import progress
 from monitor.web.report.coverage import ReplayCoverage
 from monitor.web.report.hit_rate import hit_rates

@@ -15,18 +15,16 @@ from monitor.core.files.readings.non_data_rows import NonDataRows
 from monitor.core.files.readings.quality import Quality, check_unused
 from monitor.core.files.readings.timestamp_columns import TimestampColumns
 from monitor.core.files.spill import SpillBuffer, Spilled
-from monitor.core.files.tables import Table, check_rows, distinct_texts, matching
+from monitor.core.files.tables import MOST_FAULTS, Table, check_rows, distinct_texts, matching
 from monitor.core.files.times import TimeColumn
 
-MOST_FAULTS = 1000
-
 _LOOKS_TIMED = r"^\d|\d:\d\d|\d.*\d{4}"
-# In place of a long table's sensor, and the factors that leave a stranger's value unread.
+# In place of a long table's sensor: one that the model lacks, whose factor leaves its value unread, and an empty cell.
 _STRANGER, _NAMELESS = -1, -2
 _UNUSED = {_STRANGER: np.nan, _NAMELESS: 1.0}
 
 
-class Block(NamedTuple):
+class Chunk(NamedTuple):
     """Some rows. A wide table's values have a column for each of its sensors, and a long table's have one."""
 
     times: Spilled
@@ -65,17 +63,18 @@ class ParsedTable:
             )
         self._quality.finish()
         times = time_column.finish(timezone, row_sensors if self.is_long else None)
-        self.blocks = [Block(*parts) for parts in zip(times, values, row_sensors, strict=True)]
+        self.chunks = [Chunk(*parts) for parts in zip(times, values, row_sensors, strict=True)]
 
     def entries(self) -> Iterator[Entries]:
         """Yield the time, sensor and value of every cell."""
-        for block in self.blocks:
-            entries = np.empty((values := block.values()).shape, ENTRY)
-            entries["time"], entries["value"] = block.times()[:, None], values
-            entries["sensor"] = block.row_sensors()[:, None] if self.is_long else self._wide
+        for chunk in self.chunks:
+            entries = np.empty((values := chunk.values()).shape, ENTRY)
+            entries["time"], entries["value"] = chunk.times()[:, None], values
+            entries["sensor"] = chunk.row_sensors()[:, None] if self.is_long else self._wide
             yield entries.ravel()
 
     def _parse(self, chunk: pd.DataFrame) -> tuple["pd.Series", Ints, Floats]:
+        """Return the time cells, a long table's sensors, and the values of the rows that hold readings."""
         moments = self._timestamps.of(chunk)
         timed = matching(moments, _LOOKS_TIMED) if moments.dtype.kind == "O" else moments.notna().to_numpy(bool)
         if not timed.all():
@@ -91,8 +90,8 @@ class ParsedTable:
         if self._layout.sensor is not None:
             sensors, factors = self._long_rows(chunk, self._layout.sensor, timed)
         else:
-            units = zip(self._wide, self._non_data.units, strict=True)
-            sensors, factors = np.empty(0, np.int64), np.array([[self._finder.factor(*pair) for pair in units]])
+            factors = np.array([list(map(self._finder.factor, self._wide, self._non_data.units))])
+            sensors = np.empty(0, np.int64)
         values = self._values(chunk, self._with_quality(chunk, factors), sensors)
         # Empty rows and remarks have neither a time nor a value. A value without a time is reported with the times.
         wanted = timed.copy()
@@ -109,7 +108,7 @@ class ParsedTable:
         # Columns that stand side by side can be taken without a copy.
         first, stop = min(self._numeric, default=0), max(self._numeric, default=0) + 1
         cells = chunk.iloc[:, first:stop] if self._numeric == list(range(first, stop)) else chunk[self._numeric]
-        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in cells.dtypes):
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(cells.dtypes)):
             values = cells.to_numpy(np.float64)
             return values if (factors == 1).all() else values * factors
         values = np.empty(cells.shape, order="F")
