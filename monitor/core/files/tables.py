@@ -192,7 +192,7 @@ class _TextTable(Table):
                 chunksize=self._rows_at_once,
             ):
                 chunk.index += self._header_row + 2
-                if len(long := chunk.index[pd.notna(chunk.iloc[:, len(self.header) :].to_numpy()).any(axis=1)]):
+                if len(long := chunk.index[pd.notna(chunk.iloc[:, len(self.header) :].to_numpy()).nonzero()[0]]):
                     raise InputError(
                         f"{self.name}: row {long[0]} has more cells than the header's {len(self.header)}; "
                         f"a value that holds {self._separator!r} must be in quotes"
