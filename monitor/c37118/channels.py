@@ -120,7 +120,7 @@ def rows_by_name(site: Site, configurations: Mapping[Source, Configuration]) -> 
 
 
 def assign(channel_rows: Sequence[ChannelRow], configurations: Mapping[Source, Configuration]) -> Assignment:
-    """Find each wish's phasor. One that is ambiguous feeds nothing."""
+    """Find each row's phasor. One that is ambiguous feeds nothing."""
     by_name, by_idcode = defaultdict[str, list[Station]](list), defaultdict[str, list[Station]](list)
     for station in stations(configurations):
         by_name[fold(station.pmu.station)].append(station)

@@ -38,7 +38,7 @@ class Sampler:
         reasons = {reason: mask[:, self._pmus] for reason, mask in objections(measurements, self._clock_error).items()}
         flagged = np.logical_or.reduce(list(reasons.values()))
         live = self._live(np.where(flagged | ~np.isfinite(phasors), 0, np.abs(phasors)))
-        # A current of nothing is news, and a frequency belongs to no one phasor.
+        # A current of zero is a valid reading, and a frequency does not depend on any one phasor.
         live = np.where(self._currents, ~flagged & np.isfinite(phasors), live)
         values = np.where(self._angles, np.angle(phasors), np.abs(phasors))
         if self._frequencies.any():

@@ -1,4 +1,4 @@
-"""EdgeSet disconnected edges of a graph from the signals on its nodes.
+"""Finding the disconnected edges of a graph from the signals on its nodes.
 
 `edge_scores`, `identify` and `detect` take plain matrices and one of the filters. `EdgeModel` and `search` are the
 same test for a live detector, with an input that isn't white and only some nodes observed.

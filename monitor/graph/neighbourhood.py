@@ -1,4 +1,4 @@
-"""The β-neighbourhood strategy: judge each edge by the nodes near it, and follow up only the suspects."""
+"""The β-neighbourhood strategy: score each edge by the nodes near it, and after a pick only the likely ones."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,14 +17,14 @@ from monitor.graph.topology import Graph
 class LocalHypothesis:
     """Scores are likelihood ratios of the signal on the nodes within β edges of either end, with the rest unseen.
 
-    After a pick, the suspects are the edges that scored above zero and those that touch the pick's neighbourhood.
+    After a pick, the shortlist has the edges that scored above zero and those that touch the pick's neighbourhood.
     """
 
     model: CovarianceModel
     covariance: Floats
     near: sparse.csr_array
     """(edges, nodes): each edge's neighbourhood in the original graph."""
-    suspects: Mask
+    shortlist: Mask
 
     @classmethod
     def of(cls, model: CovarianceModel, covariance: Floats, beta: int) -> Self:
@@ -53,14 +53,14 @@ class LocalHypothesis:
     @cached_property
     def _scores(self) -> Floats:
         by_rank: dict[int, dict[int, tuple[Floats, Floats, Floats]]] = {}
-        for edge in np.flatnonzero(self.suspects).tolist():
+        for edge in np.flatnonzero(self.shortlist).tolist():
             nodes = self._nodes(edge)
             square = nodes[:, None], nodes
             signature, core = self.model.change(edge)
             duals = np.linalg.solve(self.model.covariance[square], signature[:, nodes].T)
             terms = core, signature[:, nodes] @ duals, duals.T @ self.covariance[square] @ duals
             by_rank.setdefault(len(core), {})[edge] = terms
-        scores = np.full(len(self.suspects), -np.inf)
+        scores = np.full(len(self.shortlist), -np.inf)
         for group in by_rank.values():
             scores[list(group)] = low_rank_scores(*np.array(list(group.values())).swapaxes(0, 1))
         return scores

@@ -1,1 +1,1 @@
-"""Following the stream: finding changes, asking for their diagnosis, and telling of it."""
+"""Following the stream: finding changes, having them diagnosed, and raising the events."""

@@ -1,8 +1,13 @@
 """The power detector.
 
-Frames gather in a window. The step test looks at every frame, and decides at once on a jump that is sharp and clear.
-Any other step begins an episode, which is judged by its waveforms. When a window closes, the covariance test compares
-its level with the one before, the grid's stability is checked, and the rolling covariances learn.
+| Word    | Meaning                                                                     | Tested in  |
+|---------|-----------------------------------------------------------------------------|------------|
+| jump    | A change of the angles from one frame to the next that stands out           | `steps`    |
+| episode | The seconds from a step that is not sharp and clear until the grid is quiet | `episodes` |
+| window  | Up to 20 s of frames. Its *level* is the mean of the angles at its end      | `windows`  |
+
+A sharp, clear jump is decided at once, and an episode by its waveforms. When a window closes, the covariance test
+compares its level with the one before (the *baseline*), stability is checked, and the rolling covariances are updated.
 """
 
 from collections.abc import Sequence
@@ -28,11 +33,11 @@ from monitor.power.detection.trend import Alarm
 from monitor.power.detection.watch import SHORT_WINDOW, Jump, Memory, PostEventWindow, Watch
 from monitor.power.physics.grid import Grid
 
-SLOWEST_STEP = 0.15 * SECOND  # between frames; slower ones can't see the instant, so a jump only hastens the next level
-RECORDED = 3 * SECOND  # before the latest frame, or before an episode's trigger
+SLOWEST_STEP = 0.15 * SECOND  # between frames. At lower rates a jump is left to the covariance test
+RECORDED = 3 * SECOND  # of frames are kept before the latest, or before an episode's trigger
 LONGEST_HOLE = 0.4 * SECOND  # in the frames of an episode; a longer one ends it
-STEP_WIDTH = 4 * SECOND // 10  # before a trigger of the trend, in which its step may lie
-PREPARE_AHEAD = 0.25 * SECOND  # before a level is due: several times what preparing for it takes
+STEP_WIDTH = 4 * SECOND // 10  # a step that `trend` reports may have begun this long before
+PREPARE_AHEAD = 0.25 * SECOND  # before a window closes, its power flows are solved, to save time then
 
 
 class PowerDetector(Detector[Memory]):
@@ -121,7 +126,7 @@ class PowerDetector(Detector[Memory]):
         self._watch.pre_events.drop_factors()
 
     def _prepare(self) -> None:
-        """Spend the wait for the next frames on the decision that they will bring. It comes sooner, and is the same."""
+        """Solve the power flows that a pending decision will need. That cuts its latency, and changes no result."""
         memory = self.memory
         awaited = memory.jump or memory.post_event
         if awaited is self._prepared_for:
@@ -162,7 +167,7 @@ class PowerDetector(Detector[Memory]):
         return count
 
     def _watch_for_steps(self, readings: Readings, start: int) -> int:
-        """The `readings` are on the tape from `start` on."""
+        """The `readings` are in the buffer from `start` on. Return how many of them were taken."""
         watch, memory, buffer = self._watch, self.memory, self.memory.buffer
         jump = first_jump(buffer, start, watch.metric) if watch.metric and not watch.out_of_step else None
         if jump is not None:
@@ -197,7 +202,7 @@ class PowerDetector(Detector[Memory]):
         return len(readings), alarm
 
     def _close_before(self, time: Micros) -> None:
-        """Close the window before a step, so that the baseline is fresh. After an event, it has to stay."""
+        """Close the window before a step, for a fresh baseline. Just after an event the older one must stay."""
         memory = self.memory
         if (stop := int(memory.buffer.times.searchsorted(time))) > memory.window_start and not memory.post_event:
             windows.close_window(self._watch, stop, self._watch.now, cut_short=True)

@@ -19,7 +19,7 @@ from monitor.power.physics import flow
 
 FIRST_LOOK = 6 * SECOND // 10  # after the trigger, when the transients are timed
 REVIEW_AFTER = 0.92  # s after a transient began, when it is reviewed
-QUIET = 11 * SECOND // 10  # more without another, which end the episode; a single pole recloses after about a second
+QUIET = 11 * SECOND // 10  # with no further transient end the episode; a single pole recloses in about 1 s
 SAME_TIME = SECOND // 10  # by which a transient's start may differ between two looks
 RINGING = SECOND // 5  # after a transient, before the frames are of use to the next episode
 LONGEST_DEAD_TIME = 13 * SECOND // 10  # from a fault to a fast reclosing
@@ -28,9 +28,10 @@ LONGEST = 4 * SECOND
 # Real grids take steps of a few MW all the time, so one that is no line's raises nothing below this strength.
 NOTABLE = 10.0
 
-LINE_CERTAINTY = 0.7  # the probability that some line opened, from which the likeliest is named...
-STILL_NAMED = 0.4  # ...down to which it stays so...
-WORTH_WAITING = 0.1  # ...and from which a doubtful step is left to the covariance test
+# Limits on the probability that some line opened.
+LINE_CERTAINTY = 0.7  # from this, the likeliest line is named
+STILL_NAMED = 0.4  # below this, a line that was named is taken back
+WORTH_WAITING = 0.1  # from this, a doubtful step is passed on to the covariance test
 CERTAINTY = 0.7  # the probability that anything happened, from which it is a disturbance
 ROUTINE = 0.9  # the probability of a tap change, from which nothing is raised
 LONE_CERTAINTY = 0.95  # claimed for a clock's jump when nothing else moved
@@ -49,7 +50,7 @@ def begin(watch: Watch, trigger: Micros) -> None:
     episode = Episode(trigger, trigger + FIRST_LOOK, memory.ledger.closed.copy(), memory.buffer.jumped + RINGING)
     if memory.post_event and follows_fault(watch, trigger):
         episode.trigger, memory.post_event = memory.post_event.onset, None
-        episode.earliest = episode.trigger - BEFORE + SECOND // 2  # the recorder has let go of older frames
+        episode.earliest = episode.trigger - BEFORE + SECOND // 2  # the recorder has dropped older frames
     memory.look, memory.episode = None, episode
 
 
@@ -121,7 +122,7 @@ def _next_look(watch: Watch, episode: Episode, recording: Recording, transients:
 def _review(
     watch: Watch, episode: Episode, recording: Recording, transients: list[Transient], afresh: bool = False
 ) -> bool:
-    """Say whether the episode goes on. With `afresh`, the earlier verdict lacked some PMUs, and is made again."""
+    """Say whether the episode goes on. With `afresh`, late PMUs have joined, so the first verdict is made again."""
     episode.reviewed, stop = watch.now, recording.waveforms.times[-1] - UNSEEN
     while len(transients) > 1 and transients[-1].end > stop - UNSEEN:
         stop = min(stop, transients.pop().start - UNSEEN)

@@ -24,11 +24,11 @@ from monitor.power.physics.grid import Grid
 from monitor.power.physics.operating_point import SCALE_SPREAD, case_uncertainty, scaling_injections
 from monitor.power.physics.response import Response
 
-GAP = 3.5  # usual intervals
-OTHER_RATE = 1.5  # times the interval that was learned, either way: increments must then be learned afresh
+GAP = 3.5  # usual intervals without a frame are a gap
+OTHER_RATE = 1.5  # if the interval between frames changes by this factor, their noise is learned afresh
 LEVEL_SPAN = 3 * SECOND  # over which a level is the mean: a few periods of the swings between areas
 LEVEL_FRAMES = 32
-LEVEL_LAG = 10 * SECOND  # between the levels that are compared, about
+LEVEL_LAG = 10 * SECOND  # between the two levels whose difference is one sample of ordinary change
 STEP_MEMORY, STEP_MEMORY_PER_CHANNEL = 3000, 10  # samples
 LEVEL_MEMORY = 600  # samples
 SILENCE, REPETITION = SECOND, SECOND  # the least for which a PMU must say nothing, or the same, to be called faulty
@@ -44,9 +44,11 @@ class Learned:
     interval: Micros
     """The usual time between frames, or 0 if none is known."""
     steps: AmbientCovariance
+    """Of the change of the angles from one frame to the next."""
     levels: AmbientCovariance
+    """Of the change from one level to the next."""
     baseline: Floats
-    """The latest level, NaN where it is not known."""
+    """The latest level in rad, NaN where it is not known."""
     swings: Floats
     """(frames, channels) about the baseline, in the window that gave it."""
     moving: Mask
@@ -156,6 +158,7 @@ def evenly(start: int, stop: int, most: int) -> Ints:
 
 
 def level_frames(times: Ints, start: int) -> Ints:
+    """Choose the frames at the end of a window whose mean is its level."""
     return evenly(max(start, int(times.searchsorted(times[-1] - LEVEL_SPAN, "right"))), len(times), LEVEL_FRAMES)
 
 

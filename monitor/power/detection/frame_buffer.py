@@ -9,7 +9,7 @@ from monitor.core.clock import Micros
 from monitor.power.physics.angles import wrap
 
 LOOKBACK = 10  # frames that a new window keeps from the old one
-LEAST_TURN = np.radians(0.03)  # in a frame, of most angles: beyond the noise, so that a live PMU's value can't repeat
+LEAST_TURN = np.radians(0.03)  # if most angles move this far in a frame, a PMU that repeats its value is frozen
 WINDOW_FRAMES = 1200
 LONGEST_JUMP = 64  # frames by which a jump may keep a window open
 
@@ -22,7 +22,7 @@ class FrameBuffer:
     """The time of the last frame that was part of a jump."""
 
     def __post_init__(self) -> None:
-        # The fields are views of buffers, so that a frame is appended at no cost and a snapshot holds no slack.
+        # The fields are views of buffers, so that a frame is appended at no cost and a snapshot holds no spare rows.
         self._times = np.empty(LOOKBACK + WINDOW_FRAMES + LONGEST_JUMP + 1, np.int64)
         self._angles = np.empty((len(self._times), self.angles.shape[1]))
         self._write(0, self.times, self.angles)

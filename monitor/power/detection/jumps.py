@@ -1,4 +1,8 @@
-"""Finding the frames in which the angles jump, and measuring the jump."""
+"""Finding the frames in which the angles jump, and measuring the jump.
+
+A frame's *speed* is its first difference of the angles, in rad, and its *bend* the second difference. The *energy* of
+either is xᵀΣ⁻¹x under the ambient covariance Σ of first differences, so for a quiet speed it is χ²-distributed.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,16 +14,15 @@ from monitor.power.diagnosis.likelihood import Change
 from monitor.power.physics.ambient import LEAST_NOISE, Metric
 from monitor.power.physics.angles import FREE, relative, wrap
 
-SCREEN = 0.95  # of the threshold, which leaves room for rounding
-RECENT = 5  # frames that say how lively the angles are just now
+SCREEN = 0.95  # of the threshold, for the first pass in single precision
+RECENT = 5  # frames before a jump, which show how much the angles are swinging
 SWING_MARGIN = 8.0  # a jump has this many times the energy that swings add to recent frames
 BEND_NOISE = 3.0  # the energy of white noise in second differences, over that in first ones
-SETTLED_BEND = 0.03  # of the jump's energy: the angles move smoothly again when second differences have less...
-SETTLED_SPEED = 0.3  # ...and first differences less than this
+SETTLED_BEND, SETTLED_SPEED = 0.03, 0.3  # a jump is over when bend and speed have less than these shares of its energy
 SETTLING = 0.03 * SECOND  # for which they must move smoothly, and at least two frames
 COARSE = 0.025 * SECOND  # between frames, from which a PMU's filter spreads a step over three at most
 FASTEST_SWING = 2 * np.pi * 3  # rad/s
-STEADY_BEND = 0.8  # of the largest bend's energy: a jump changes the bend by more, at any frame rate
+STEADY_BEND = 0.8  # a swing changes the bend by at most this share of the largest one's energy in a frame
 VALLEY = 0.4  # of the speed on both sides: a frame slower by this much lies between two jumps
 ABRUPT = 100.0  # times the threshold: a filter would have shown so large a jump in the frame before
 ONE_WAY = 0.95  # a step spread over frames by a PMU's filter has at least this share of its path's length
@@ -30,7 +33,7 @@ def first_jump(buffer: FrameBuffer, start: int, metric: Metric) -> int | None:
     start = max(start, 1)
     if start == len(buffer):
         return None
-    # Single precision is enough to screen, and the suspects are then examined in full.
+    # Single precision is enough to screen, and the frames that pass are then examined in full.
     increments: np.ndarray = np.empty((len(buffer) - start, len(metric.screen)), np.float32)
     increments = wrap(np.subtract(buffer.angles[start:], buffer.angles[start - 1 : -1], out=increments))
     if (missing := np.isnan(increments)).any():
@@ -42,9 +45,9 @@ def first_jump(buffer: FrameBuffer, start: int, metric: Metric) -> int | None:
     energy = np.vecdot(white, white)
     if energy.max() <= SCREEN * metric.limit:
         return None
-    suspects = start + np.flatnonzero(energy > SCREEN * metric.limit)
-    # Suspects are examined a run at a time, because the first jump ends the search.
-    for run in np.split(suspects, np.flatnonzero(np.diff(suspects) > LOOKBACK) + 1):
+    screened = start + np.flatnonzero(energy > SCREEN * metric.limit)
+    # They are examined a run at a time, because the first jump ends the search.
+    for run in np.split(screened, np.flatnonzero(np.diff(screened) > LOOKBACK) + 1):
         if len(run) and len(jumps := run[_jumps(buffer, int(run[0]), int(run[-1]) + 1, metric)[run - run[0]]]):
             return int(jumps[0])
     return None
@@ -71,8 +74,8 @@ def _jumps(buffer: FrameBuffer, start: int, stop: int, metric: Metric) -> Mask:
     frames = np.arange(start - RECENT, stop)
     smooth = buffer.times[np.maximum([frames, frames - 1], 0)] > buffer.jumped
     recent = sliding_window_view((energies * smooth)[:, :-1], RECENT, axis=1).max(axis=2)
-    lively = np.maximum(recent - metric.freedom - 3 * np.sqrt(2 * metric.freedom), 0)
-    stands_out = energies[:, RECENT:] > metric.limit + SWING_MARGIN * lively
+    swinging = np.maximum(recent - metric.freedom - 3 * np.sqrt(2 * metric.freedom), 0)
+    stands_out = energies[:, RECENT:] > metric.limit + SWING_MARGIN * swinging
     rested = np.arange(start, stop) > RECENT
     return np.asarray(stands_out.any(axis=0) & (energies[0, RECENT:] > metric.limit) & rested)
 
@@ -95,7 +98,7 @@ class JumpFrames:
         interval = np.diff(buffer.times[first - RECENT : first]).min()
         self._coarse = interval >= COARSE
         if self._coarse and len(self._rough) > 4:
-            # A light rotor bends its path sharply too, but by much the same from one frame to the next.
+            # A machine with little inertia causes large bends too, but by much the same from one frame to the next.
             change = min((FASTEST_SWING * interval / SECOND) ** 2, STEADY_BEND)
             steady = metric.energy(np.diff(bends[RECENT + 2 :], axis=0)) < change * bend[RECENT + 2 :].max()
             steady &= bend[RECENT + 3 :] < self._speed.max()

@@ -15,7 +15,7 @@ class Recorder:
     parts: list[Readings] = field(default_factory=list)
 
     def add(self, frames: Readings, oldest: Micros) -> None:
-        """Record these frames, and let go of those before `oldest`."""
+        """Record these frames, and drop those before `oldest`."""
         while self.parts and self.parts[0].times[-1] < oldest:
             del self.parts[0]
         self.parts.append(_since(frames, oldest))

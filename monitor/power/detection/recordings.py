@@ -13,12 +13,12 @@ from monitor.power.physics.ambient import LEAST_NOISE, medians
 from monitor.power.physics.channels import Quantity
 from monitor.power.physics.currents import Currents
 
-BEFORE, LEAST_BEFORE = 2 * SECOND, SECOND // 5  # the trigger: the frames that are read, and those that are needed
+BEFORE, LEAST_BEFORE = 2 * SECOND, SECOND // 5  # of frames before the trigger: the most, and the least
 LEAST_HEARD = 0.6  # of its frames before the trigger and of those after, for a signal to be used
-MOST_OTHER_SIGNALS = 200  # than angles, in a recording
-LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # after a faint step, and back from then
+MOST_OTHER_SIGNALS = 200  # in a recording, besides the angles
+LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # the wait after a faint step, and the span then read
 FAINT = 23.0  # squared standard deviations of a step on one channel alone, from which it begins an episode
-MOST_SUSPECTS = 12  # channels that are looked at for a faint step
+MOST_EXAMINED = 12  # channels that are looked at for a faint step
 LEAST_FRAMES = 20
 
 
@@ -29,7 +29,7 @@ def faint_step(watch: Watch) -> Micros | None:
     if bends is None or len(frames) < LEAST_FRAMES or watch.believed.max() < 0:
         return None
     order = np.argsort(-memory.trend.excess(channels, watch.now, bends, watch.believed), kind="stable")
-    columns = channels.angles[order[watch.believed[order] >= 0][:MOST_SUSPECTS]]
+    columns = channels.angles[order[watch.believed[order] >= 0][:MOST_EXAMINED]]
     angles, interval = _evenly(Readings(frames.times, frames.values[:, columns]), memory.learned.interval)
     calm = len(angles) - round((LOOK_AFTER + EARLIEST_ONSET * SECOND) / interval)
     steps = waveforms_of(angles, np.ones(len(columns), dtype=bool), interval / SECOND, calm).steps.max(axis=1)
@@ -90,8 +90,8 @@ def _most_active(values: Floats, angles: Mask) -> Ints:
     if np.count_nonzero(~angles) <= MOST_OTHER_SIGNALS:
         return np.arange(len(angles))
     moves = np.abs(np.diff(values, axis=0))
-    liveliness = np.where(angles, np.inf, np.nan_to_num(np.fmax.reduce(moves, axis=0) / (medians(moves) + LEAST_NOISE)))
-    return np.sort(np.argsort(-liveliness, kind="stable")[: angles.sum() + MOST_OTHER_SIGNALS])
+    activity = np.where(angles, np.inf, np.nan_to_num(np.fmax.reduce(moves, axis=0) / (medians(moves) + LEAST_NOISE)))
+    return np.sort(np.argsort(-activity, kind="stable")[: angles.sum() + MOST_OTHER_SIGNALS])
 
 
 def _evenly(frames: Readings, usual: Micros) -> tuple[Floats, float]:

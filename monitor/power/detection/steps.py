@@ -16,7 +16,7 @@ from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
 LONGEST_FAULT = 0.3 * SECOND  # until backup protection clears it
 SHORTEST_WAIT = 5  # frames, which it takes to tell a swing from a second jump at a low frame rate
 CERTAINTY = 0.7  # the probability at which a jump is called an outage, a disturbance or a clock's fault
-PROMPT_CERTAINTY = 0.9  # ...and called so without waiting to see whether it was the start of a short circuit
+PROMPT_CERTAINTY = 0.9  # from this, it is called so without waiting to see whether a short circuit began
 # A short circuit shakes the rotors, so a pair, or a line less certain than this, is left to the covariance test.
 CERTAINTY_AFTER_FAULT = 0.99
 CERTAINTY_IF_FILTERED = 0.99  # for a line to be named without its waveforms, if filters have spread the jump
@@ -29,7 +29,7 @@ def prepare(watch: Watch, jump: Jump) -> None:
 
 
 def follow(watch: Watch, jump: Jump) -> None:
-    """Look at the episode again, now that it has one more frame, and end it if it can be decided."""
+    """Look at the jump again, now that it has one more frame, and end it if it can be decided."""
     memory, buffer = watch.memory, watch.memory.buffer
     if watch.metric is None:
         memory.jump = None

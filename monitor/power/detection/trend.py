@@ -20,17 +20,19 @@ from monitor.power.physics.angles import TURN, relative, wrap
 from monitor.power.physics.channels import Channels
 
 RATE = 10  # samples a second
-CELL = SECOND // RATE
+CELL = SECOND // RATE  # time is cut into cells, and the first frame of each is its sample
 SPAN = 20 * SECOND
 LAG = 2  # samples
 LIMIT = 40.0  # squared standard deviations of any one signal's bend
-# Noise alone may call for a closer look every so many seconds for each PMU: with more PMUs, steps are less faint.
+# Noise alone gives a faint alarm once in this many seconds times the number of PMUs. More PMUs see a step better, so
+# they can afford a higher limit.
 FAINT_EVERY = 3.5
 FAST = 0.2  # Hz at which an angle turns, from which the stability is checked soon
-NOISE_PEAK = 16.0  # what noise alone reaches in a few seconds
-SWING_MARGIN = 4.0  # times the most that swings added in the RECENT samples, which end just before a step began
-RECENT, PRECURSOR, LEAST_RECENT = 20, 3, 6  # samples
-LEARNING_RATE, FASTEST_GROWTH = 0.25, 4.0  # of the variances, for each lesson
+NOISE_PEAK = 16.0  # the squared standard deviations that noise alone reaches in a few seconds
+SWING_MARGIN = 4.0  # a step must exceed this many times what swings added to the recent bends
+# In samples: how many are recent, how long before the present one they end, and how many of them must have a value.
+RECENT, PRECURSOR, LEAST_RECENT = 20, 3, 6
+LEARNING_RATE, FASTEST_GROWTH = 0.25, 4.0  # of the variances, each time that they are learned
 
 
 class Alarm(Enum):
@@ -47,7 +49,7 @@ class Trend(msgspec.Struct, rename={"next_learning": "lesson"}):
     latest: int = -(2**62)
     """The cell of the last sample."""
     next_learning: Micros = 0
-    """From when it is next learned from."""
+    """When the variances and the PMUs' delays are next learned."""
 
     def table_of(self, channels: Channels, now: Micros, span: Micros = SPAN - CELL) -> Floats:
         """Return the signals (samples, signals) since the first that is within `span`."""
@@ -95,9 +97,8 @@ class Trend(msgspec.Struct, rename={"next_learning": "lesson"}):
         self.latest = int(cells[taken - 1])
         if not len(alarms):
             return None
-        return int(chosen[alarms[0]]), Alarm.STEP if steps[alarms[0]] else Alarm.FAINT if faint[
-            alarms[0]
-        ] else Alarm.TURNING
+        at = alarms[0]
+        return int(chosen[at]), Alarm.STEP if steps[at] else Alarm.FAINT if faint[at] else Alarm.TURNING
 
 
 def fastest(turns: Floats) -> Floats:
@@ -119,7 +120,7 @@ def spaced(samples: Readings) -> Floats:
 
 
 def bends(samples: Floats, channels: Channels, islands: Ints) -> Floats:
-    """The signals of a PMU whose angle is in island -1 are NaN."""
+    """Return (samples − 2·LAG, signals). The signals of a PMU whose angle is in island -1 are NaN."""
     found = samples[2 * LAG :] + samples[: -2 * LAG]
     found -= 2 * samples[LAG:-LAG]
     found[:, : len(islands)] = relative(found[:, : len(islands)], islands)
@@ -129,7 +130,7 @@ def bends(samples: Floats, channels: Channels, islands: Ints) -> Floats:
 
 
 def learned_variances(samples: Floats, channels: Channels, islands: Ints, known: Floats | None) -> Floats | None:
-    """Learn the bends' variances, by a quantile that neither events nor rounding upset."""
+    """Learn the bends' variances, from the 90 % quantile of their squares, which events don't upset."""
     if len(samples) < 2 * RATE + 2 * LAG:
         return known
     variances = quantiles(bends(samples, channels, islands) ** 2, 0.9) / 1.645**2 + 6 * LEAST_NOISE**2

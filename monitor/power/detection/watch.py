@@ -1,4 +1,4 @@
-"""What the detector remembers, and what follows from that. Both tests work on it."""
+"""What the detector remembers, and what is derived from that. All three tests share it."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -38,7 +38,7 @@ _STORED_NAMES = {"buffer": "tape", "post_event": "aftermath", "next_learning": "
 
 @dataclass
 class Jump:
-    """A jump whose episode is under way."""
+    """A jump that has yet to be decided."""
 
     frame: int
     verdict: Verdict | None = None
@@ -58,7 +58,7 @@ class Episode:
     """Frames before this hold the previous event."""
     onset: Micros = 0
     reviewed: Micros | None = None
-    """When it last was."""
+    """When it was last reviewed."""
     verdict: Verdict | None = None
     switched: tuple[int, ...] = ()
     settled: bool = False
@@ -85,25 +85,28 @@ class Memory(msgspec.Struct, rename=_STORED_NAMES):
     ledger: Ledger
     buffer: FrameBuffer
     window_start: int = 0
-    """On the buffer."""
+    """As an index into the buffer."""
     due: Micros = 0
     """When the window closes."""
     next_learning: Micros = 0
-    """From when the increments' covariance learns again."""
+    """When the covariance of the increments is next updated."""
     jump: Jump | None = None
     post_event: PostEventWindow | None = None
     level_ratio: float = 0.0
+    """The latest change of level's energy, over the limit."""
     episode: Episode | None = None
     contradicted: tuple[int, ...] = ()
     """The branches whose current did not fit their state at the last window, and that have been weighed for it."""
     look: Micros | None = None
-    """When the frames around a faint step have come."""
+    """When enough frames will have come to examine a faint step."""
     recorder: Recorder = msgspec.field(default_factory=Recorder)
     """All sensors' latest frames; the `buffer` has only the angles."""
     trend: Trend = msgspec.field(default_factory=Trend)
 
 
 class Watch:
+    """The memory together with the model, and the islands and whitening that follow from them."""
+
     def __init__(self, case: Grid, site: Site, shape: LoadShape, memory: Memory, book: AnomalyBook) -> None:
         self.case, self.shape, self.memory, self.book = case, shape, memory, book
         self.channels = Channels(case, site)
@@ -168,6 +171,7 @@ class Watch:
         self.memory.due = now + (0 if self.slow else span)
 
     def expect_level(self, onset: Micros, now: Micros) -> PostEventWindow:
+        """Note an event, and close the window once its swings have faded."""
         memory = self.memory
         memory.post_event = memory.post_event or PostEventWindow(onset, memory.ledger.closed.copy())
         memory.due = min(now + SWINGS_FADE + LEVEL_SPAN, memory.post_event.onset + WINDOW)

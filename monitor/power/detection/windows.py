@@ -23,11 +23,11 @@ from monitor.power.physics.ambient import normalised_energy
 from monitor.power.physics.angles import relative
 
 SAMPLES, LEVEL_SAMPLES = 200, 4  # learned from a window
-LEARNING_INTERVAL = MINUTE  # of the increments' covariance, unless it is young or a frame stands out
+LEARNING_INTERVAL = MINUTE  # between updates of the increments' covariance, once it has enough samples
 TREND_LEARNING_INTERVAL = 5 * MINUTE
 MARGIN = 2.0  # times the limit on a level's energy: levels are too few to know their covariance well
 CERTAINTY = 0.95  # the probability at which a change of level is called an outage, a disturbance or a clock's fault
-CERTAINTY_AFTER_JUMP = 0.7  # ...and an outage, if a jump that was no short circuit came before it
+CERTAINTY_AFTER_JUMP = 0.7  # for an outage, if a jump that was no short circuit came before it
 WORTH_A_LOOK = 0.01  # the step test's probability of an outage, from which the level is weighed however little it moved
 
 
@@ -37,7 +37,7 @@ def prepare(watch: Watch, post_event: PostEventWindow) -> None:
 
 
 def close_window(watch: Watch, stop: int, now: Micros, cut_short: bool = False) -> None:
-    """Test and learn from the window's frames before `stop`. `cut_short` says that a jump cut it short."""
+    """Test and learn from the window's frames before `stop`. `cut_short` says that a step has closed it early."""
     memory, buffer, learned, ledger = watch.memory, watch.memory.buffer, watch.memory.learned, watch.memory.ledger
     start = min(memory.window_start, stop - 1)
     onset = memory.post_event.onset if memory.post_event else int(buffer.times[start])
@@ -125,11 +125,11 @@ def _test(watch: Watch, level: Level, onset: Micros, now: Micros, cut_short: boo
         memory.contradicted = tuple(np.flatnonzero(watch.hints(closed, currents) >= SHOWN_BY_CURRENT).tolist())
     if memory.level_ratio > 1 or suspected or not set(memory.contradicted) <= set(weighed):
         classifier = watch.classifier(closed, learned.baseline, level_change(moved, noise, watch.shape), currents)
-        explained = classifier and _judge(watch, classifier, onset, now)
+        explained = classifier and _classify(watch, classifier, onset, now)
         watch.refresh()
         if explained:
             return samples[:0]
-    # A level that stands out is learned shortened, so that only a lasting change teaches much.
+    # An outlier is scaled down to the limit before it is learned, so that only repeated ones widen the covariance.
     return np.asarray(samples / np.sqrt(max(MARGIN * memory.level_ratio, 1)))
 
 
@@ -140,7 +140,7 @@ def _comparable(watch: Watch, post_event: PostEventWindow) -> bool:
     return post_event.comparable and only_trips and same_islands
 
 
-def _judge(watch: Watch, classifier: Classifier, onset: Micros, now: Micros) -> bool:
+def _classify(watch: Watch, classifier: Classifier, onset: Micros, now: Micros) -> bool:
     """Weigh a level, write what follows, and say whether an event explains it."""
     post_event = watch.memory.post_event
     step = post_event.verdict if post_event else None

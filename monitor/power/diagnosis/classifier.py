@@ -1,4 +1,4 @@
-"""Putting a change of angles to the grid's physics, under the topology that is believed."""
+"""Classifying one change of the angles by the grid's physics, under the topology that is believed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,9 +15,9 @@ from monitor.power.diagnosis.verdict import BUS_CAUSES, Verdict
 from monitor.power.diagnosis.weighing import informative_channels, uses_all_channels, weigh
 from monitor.power.physics.grid import Grid
 
-# The log odds that nothing happened, against the events together...
-CALM_AT_JUMP = 3.0  # ...when a frame stands out
-CALM_AT_LEVEL = 5.0  # ...when a level has moved, as it does with every change of load
+# The prior log odds that nothing happened, against all events together.
+CALM_AT_JUMP = 3.0  # when a frame stands out
+CALM_AT_LEVEL = 5.0  # when a level has moved, as it does with every change of load
 # The step test's verdict is carried into the covariance test at these odds against starting afresh.
 CARRIED, CARRIED_AFTER_FAULT = 1000, 3
 FAULT_ELSEWHERE = 0.05  # the chance that a line which opens after a fault does not touch the faulted bus
@@ -27,7 +27,7 @@ CALM_AFTER_FAULT = float(np.log(1 - TRIP_AFTER_FAULT))
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """One change, on the channels that can speak to it, with the operating point from which it started."""
+    """One change, on the channels that are used for it, with the operating point from which it started."""
 
     pre_event: PreEventModel
     change: Change
@@ -67,7 +67,7 @@ class Classifier:
         priors = self._after_fault(fault) if fault else self.priors
         calm = CALM_AFTER_FAULT if fault else CALM_AT_LEVEL
         found = greedy_disconnections(self.grid, self.pre_event.buses, self.change, priors.branches - calm)
-        # An island that had split off would slip and have no level, or else have the level of a lost injection.
+        # A level can't show a split: an island with PMUs would slip, and one without looks like a lost injection.
         priors, suggested = (
             replace(priors, branches=priors.branches + RULED_OUT * priors.like_injection, splits=RULED_OUT),
             found.suggestions,

@@ -11,8 +11,8 @@ from monitor.power.physics.angles import wrap
 
 LONGEST_DELAY = 2  # s, either way
 LEAST_SECONDS = 15
-BETTER = 0.5  # of the misfit at the present delay: another delay must leave less than this
-OTHERS_SHARE = 0.03  # of a clock's jump, that the other channels may move against each other
+BETTER = 0.5  # another delay is taken if it leaves less than this share of the present one's misfit
+OTHERS_SHARE = 0.03  # the other channels may move against each other by this share of a clock's jump
 REGULARITY = 0.1  # of the median variance of the load shape, added to all of them
 
 

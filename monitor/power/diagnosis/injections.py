@@ -10,6 +10,7 @@ from monitor.power.physics.grid import Complexes
 from monitor.power.physics.response import MACHINE_REACTANCE, REGULATOR_DROOP, Response
 
 BARE_BUS_WEIGHT = 0.03  # of a step at a bus where the case has no load, against one where it has
+# Standard deviations for a fault of depth d: of its bus's angle, in rad over d·(1 − d), and of its depth, over d.
 FAULT_TURN, FAULT_DEPTH_SPREAD = 0.6, 0.4
 FAULT_DEPTHS = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9)  # the share of its voltage that a faulted bus loses
 OUTPUT_ERROR = 0.2  # of a generator's power, P and Q alike
@@ -30,7 +31,7 @@ class BusEvents:
         self._generator_limits = (1 if response.settled else 2) * np.maximum(np.abs(grid.generation), grid.rating / 4)
 
     def screen(self, white: Floats, whitener: Floats, count: int, least_odds: float) -> list[Hypothesis]:
-        """List the likeliest events whose rough log odds reach `least_odds`."""
+        """List the likeliest events whose rough log odds reach `least_odds`. `white` is `whitener` @ the change."""
         active, reactive = np.split(whitener @ self.response.sensitivity, 2, axis=1)
         sizes = np.maximum(self._load_limits, self._generator_limits)
         power, odds = _fit_both(white, active, reactive, sizes, sizes / 2)
@@ -46,12 +47,14 @@ class BusEvents:
         return found + [self.fault(bus, white, whitener) for bus in buses]
 
     def machine_trips(self, white: Floats, whitener: Floats, count: int) -> list[Hypothesis]:
+        """List the generators whose loss points most nearly along the change."""
         machines = np.flatnonzero(self.response.grid.generation.real > 0)
         directions = whitener @ self.response.sensitivity[:, machines]
         fits = -(white @ directions) / np.maximum(np.linalg.norm(directions, axis=0), 1e-300)
         return [self._machine_trip(int(bus)) for bus in machines[np.argsort(-fits)[:count]]]
 
     def fault(self, bus: int, white: Floats, whitener: Floats) -> Hypothesis:
+        """Fit the angle and the depth of a short circuit at a bus, and linearise about them."""
         response, own = self.response, [bus, bus + self.response.count]
         columns = response.columns(np.array(own))
         turn, sag = (columns @ np.linalg.inv(columns[own])).T
@@ -86,7 +89,7 @@ class BusEvents:
         return Hypothesis(Cause.GENERATOR, (bus,), log_prior, response.seen(state), factors, state, -complex(output))
 
     def _step(self, bus: int, power: complex) -> Hypothesis:
-        """The size has a prior that is even in its logarithm, up to what the bus has to lose."""
+        """The size has a prior that is uniform in its logarithm, up to what the bus has to lose."""
         response, own, size = self.response, [bus, bus + self.response.count], abs(power.real)
         columns = response.columns(np.array(own))
         state = columns @ [power.real, power.imag]

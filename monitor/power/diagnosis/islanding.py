@@ -11,9 +11,9 @@ from monitor.power.physics import flow
 from monitor.power.physics.angles import relative, wrap
 from monitor.power.physics.grid import Grid, components
 
-SLIP = np.radians(60)  # within one level's frames; no swing of a grid in one piece leaves so much behind
-LOCKED_ANGLE = np.radians(20)  # two islands whose angles are this near to the model's are one again...
-LOCKED_SPREAD = np.radians(1)  # ...if they hold together within this
+SLIP = np.radians(60)  # of drift within one level's frames, which is more than any swing of a connected grid
+LOCKED_ANGLE = np.radians(20)  # two islands have rejoined if their angles are this near to the model's,
+LOCKED_SPREAD = np.radians(1)  # and the angle between them has a standard deviation below this
 
 
 def locked(grid: Grid, branch: int, buses: Ints, frames: Floats) -> bool:

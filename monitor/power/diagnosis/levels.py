@@ -25,7 +25,7 @@ SWING_LEFT = 0.1  # the share of a window's variance that its mean may still hol
 DC_ERROR = 0.03  # of the largest change: what a lossless linear model of the grid misses on each channel
 LEVEL_NOISE = np.radians(0.005)  # by which any channel's level wanders, whatever was learned
 WILD, WILD_SPREADS = np.radians(0.5), 8.0  # a value this far, plus so many usual distances, from the median is left out
-MOST_NODES, CENTRES = 800, 10  # the buses searched are those nearest to so many channels that stand out
+MOST_NODES, CENTRES = 800, 10  # the search covers the 800 buses nearest to the 10 channels that stand out most
 MOST_EDGES = 4
 RIVALS = 4  # for each edge found
 
@@ -39,7 +39,10 @@ class Level:
 
 
 def level_of(frames: Floats, islands: Ints, guess: Floats, screened: bool = True) -> Level:
-    """`guess` has an angle for every channel, and lines up frames in which different ones are missing."""
+    """Average frames (frames, channels) in rad, without their common turning and, if `screened`, their outliers.
+
+    `guess` has an angle for every channel, and lines up frames in which different ones are missing.
+    """
     present = ~np.isnan(frames) & (islands >= 0)
     if present[:, islands >= 0].all():
         guess, passes = frames[-1], 1
@@ -71,10 +74,10 @@ def level_change(moved: Floats, noise: Floats, shape: LoadShape) -> Change:
     return Change(moved, (noise, *(noise + drift**2 * shape.covariance + shape.scaling_covariance for drift in DRIFTS)))
 
 
-def unexplained(change: Change, islands: Ints, suspects: list[int]) -> dict[int, float]:
-    """Return how far each suspect channel moved beyond what the other channels imply."""
+def unexplained(change: Change, islands: Ints, faulty: list[int]) -> dict[int, float]:
+    """Return how far each `faulty` channel moved beyond what the other channels imply."""
     present = np.flatnonzero(np.isfinite(change.angles))
-    hidden = np.isin(present, suspects)
+    hidden = np.isin(present, faulty)
     if not hidden.any():
         return {}
     own = change.of(present)

@@ -1,7 +1,12 @@
 """How likely an observed change of angles is under one explanation, given that the model is somewhat wrong.
 
 A wrong parameter acts as an unknown injection in proportion to the change that its element sees. So each explanation
-has its own covariance of errors, which is wide only along the directions in which that explanation can be wrong.
+has its own covariance of errors, which is wide only along the directions in which that explanation can be wrong:
+
+    change ~ Student(mean, noise + factors·factorsᵀ + e₁²·B + e₂²·D)
+
+All is in rad, over the channels. B and D are the covariances from errors of 100 % in the branches and in the machines
+and loads. The density is averaged over the `ERROR_LEVELS` (e₁, e₂) and over the change's `noises`.
 """
 
 from dataclasses import dataclass, field, replace
@@ -22,13 +27,13 @@ EXPONENT_ERROR = 2.0  # loads go with a power of the voltage that may be off by 
 CHANNEL_ERROR = 0.1  # of each channel's own change, over the branch error
 TAIL_FREEDOM = 8.0  # degrees of freedom of the Student's t that stands in for the Gaussian
 COMMON_FREE_ODDS = 0.05  # that the angles' common step means nothing, as when they are given against a reference
-SWING_SHARE = 0.4  # of the swing that follows a change: about so much of it is in the change already...
-SWING_SPREAD = 0.15  # ...and each rotor's part may differ by this share
-SHOCK_TURN = 0.06  # rad by which a rotor may turn during a short circuit, for each pu that its voltage sags...
-SHOCK_FADE = 0.15  # ...and pu by which its flux may fade
+SWING_SHARE = 0.4  # a measured change already holds about this share of the swing that follows it
+SWING_SPREAD = 0.15  # the relative error of each rotor's part in that swing
+SHOCK_TURN = 0.06  # rad by which a rotor may turn during a short circuit, for each pu that its voltage sags
+SHOCK_FADE = 0.15  # pu by which its flux may fade, likewise
 STRAY_CHANCE, STRAY_SIZE = 0.3, 0.3  # that one machine is far off, and its usual share of the largest change
-OUT_OF_REACH = 30.0  # log odds behind the best under the widest errors, from which narrower ones aren't tried
-MOST_SOURCES = 400  # of error, of each kind; the smaller ones of a large grid don't count
+OUT_OF_REACH = 30.0  # a hypothesis that trails by these log odds under the widest errors is not tried further
+MOST_SOURCES = 400  # only so many of the largest branch errors count, and of the machine and load errors
 
 
 class Cause(StrEnum):
@@ -125,7 +130,7 @@ class Likelihood:
         return prior + _log_mean(densities)
 
     def with_stray_machine(self, hypothesis: Hypothesis) -> Hypothesis:
-        """Let the one machine that best explains what is left be far from its model, as some always are."""
+        """Let the one machine that best explains what is left be far from its model, as one often is."""
         response, machines = self.response, self._machines
         whiten = whitener(self.typical(hypothesis) + _gram(hypothesis.factors))
         left = whiten @ (self.change.angles - hypothesis.mean)

@@ -53,7 +53,7 @@ class PreEventCache:
         self._latest: dict[tuple[bytes, ...], PreEventModel | None] = {}
 
     def drop_factors(self) -> None:
-        """Leave nothing that only this thread can free."""
+        """See `Response.drop_factors`: the next call may come from another thread."""
         for pre_event in filter(None, self._latest.values()):
             pre_event.drop_factors()
 

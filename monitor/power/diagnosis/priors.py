@@ -14,7 +14,7 @@ TRIP_SHARE, CLOSING_SHARE = 0.2, 0.2
 LOAD_SHARE, GENERATOR_SHARE, FAULT_SHARE = 0.2, 0.1, 0.1
 # A branch that cuts off only unwatched buses looks exactly like the loss of their load or generation.
 UNWATCHED_CUT_WEIGHT = 0.003
-DARKENED_WEIGHT = 30.0  # ...but is far likelier than that if the PMUs beyond it fall silent
+DARKENED_WEIGHT = 30.0  # its weight if the PMUs beyond it fall silent at the same moment
 SPLIT_WEIGHT = 0.1  # grids are run so that one trip seldom parts them, and a parting shows by its slip anyway
 RULED_OUT = -100.0  # log odds
 # Log odds for the switching of a branch whose current says that it has switched, or that an operator has ordered.

@@ -1,6 +1,7 @@
 """Finding, among all events in one regime, the few that could explain a change, and weighing those.
 
-A screen compares all of them under one covariance. The first is rough, and the second is that of the best so far.
+A *screen* is a linear match of all events under one covariance. The first screen uses a rough covariance, and the
+second that of the best hypothesis so far. What passes gets its full likelihood.
 """
 
 from collections.abc import Iterable
@@ -22,8 +23,9 @@ from monitor.power.physics.response import MACHINE_REACTANCE
 ROUGH_ERROR = 0.02  # of the largest change, on every channel, for the first screen
 SINGLES, PAIRS, BUSES = 8, 6, 4  # the most of each that the second screen passes on; the first passes on half
 STRAYS = 3  # the best single events are weighed again with one machine far from its model
-# A screen's covariance suits some events better than others, so it drops only those this far behind its best...
-SCREENED_OUT, SCREENED_OUT_SHARE = 40.0, 0.05  # ...in log odds, plus this share of the best's
+# A screen's covariance suits some events better than others, so it drops only those that trail its best by these
+# log odds plus this share of the best's.
+SCREENED_OUT, SCREENED_OUT_SHARE = 40.0, 0.05
 PAIR_SHORTFALL = 6.0  # log odds by which a pair may trail the best single branch, of which it is mostly a copy
 HOPELESS = 25.0  # log odds behind the best: a regime whose first guesses are this poor is not searched further
 

@@ -1,4 +1,7 @@
-"""States in which a grid must not stay: far off its frequency, out of step, or swinging without end."""
+"""States in which a grid must not stay: far off its frequency, out of step, or swinging without end.
+
+`share` scales a limit: it is 1 to raise a state, and `HYSTERESIS` to keep one that is open.
+"""
 
 from dataclasses import dataclass, field
 
@@ -14,11 +17,12 @@ OUT_OF_STEP, OSCILLATION = "loss_of_synchronism", "oscillation"
 HIGHEST_OF_50 = 53.0  # Hz: generators of a 50 Hz grid trip below this, so a higher one is a 60 Hz grid's
 OFF_FREQUENCY = 0.5  # Hz from nominal: where the first load is shed on many grids
 POLE_SLIP = np.radians(180)  # by which one part of an island turns against the rest within a few seconds
-LEAST_SWING = np.radians(0.1)  # amplitude. Ambient swings reach this only in slow modes...
-LEAST_FREQUENCY_SWING = 0.002  # Hz. ...so the amplitude in frequency, which is that in rad times the mode's Hz, counts
+# An oscillation must pass both amplitudes: in angle, and in Hz, which is that in rad times the mode's frequency.
+# Ambient swings reach the first, but only in slow modes.
+LEAST_SWING, LEAST_FREQUENCY_SWING = np.radians(0.1), 0.002
 MODES = (0.1, 4.0)  # Hz
 NARROW = 0.5  # the share of the band's power that one mode holds
-SUSTAINED = 0.6  # of its amplitude in the first third of the samples, in the last; less is a swing that dies away
+SUSTAINED = 0.6  # a mode dies away if the last third of the samples has less than this share of its amplitude
 HYSTERESIS = 0.7  # of a limit, below which a state has ended
 LEAST_SECONDS = 12
 SLOWEST_FRAMES = 0.11 * SECOND  # slower ones alias the turning of the angles
@@ -34,7 +38,7 @@ class Instability:
 
 
 def measured_off_frequency(frequencies: Floats, share: float) -> Instability | None:
-    """Take frames of frequency sensors, in Hz. `share` scales the limit."""
+    """Take frames of frequency sensors, in Hz."""
     typical = medians(frequencies)
     if not len(typical := typical[typical > 0]):
         return None

@@ -25,8 +25,8 @@ from monitor.power.physics.operating_point import (
 from monitor.power.physics.response import Response
 
 STALE = 4.0  # log odds: a case is far more often out of date than a line opens within one window
-CERTAINTY = 0.9  # that some branch is in the wrong state, from which the likeliest is switched...
-LOCATED = 0.5  # ...if it has this probability itself
+CERTAINTY = 0.9  # that some branch is in the wrong state, from which the likeliest is switched,
+LOCATED = 0.5  # if it has this probability itself
 MOST_ROUNDS = 8
 MOST_FAR_ENDS = 400  # angle channels; more see enough without the far ends of their lines
 

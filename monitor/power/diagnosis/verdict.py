@@ -9,7 +9,7 @@ from monitor.core.arrays import Floats
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.physics.grid import Grid
 
-FURTHER_BRANCH = 0.9
+FURTHER_BRANCH = 0.9  # the probability of a second branch, given any, from which it is named
 BUS_CAUSES = (Cause.LOAD, Cause.GENERATOR, Cause.FAULT, Cause.TAP)
 LINE_CAUSES = (Cause.SWITCHING, Cause.RECLOSING)
 

@@ -17,7 +17,7 @@ from monitor.power.physics.grid import Grid, components, hops
 
 CLOCK_SHARE, UNKNOWN_SHARE = 0.1, 0.01  # of sudden changes
 CLOCK_SPREAD = 3.0  # times the jump that is seen: a jump's size has no natural scale
-MOST_CHANNELS = 160  # that one weighing uses; the far side of a large grid adds time, and no evidence
+MOST_CHANNELS = 160  # that one decision uses; the far side of a large grid adds time, and no evidence
 
 
 def weigh(

@@ -1,1 +1,1 @@
-"""CaseTables files, read into a solved `Grid`."""
+"""Case files, read into a solved `Grid`."""

@@ -1,4 +1,4 @@
-"""From MATPOWER's tables, which both file formats come down to, to a checked and solved `Grid`."""
+"""From MATPOWER's tables, which every file format is converted to, to a checked and solved `Grid`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ class CaseTables:
     """Of the buses; by default their numbers."""
     positions: Floats | None = None
     admittance: Complexes | None = None
-    """Where branches are more than the table's columns can say."""
+    """As in `Grid`, for branches that the table's columns can't describe, such as those with a conductance."""
 
 
 def build_grid(case: CaseTables, source: str) -> Grid:

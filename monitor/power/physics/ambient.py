@@ -12,9 +12,9 @@ from monitor.core.covariance import RollingCovariance, completed, whitener
 from monitor.power.physics.angles import FREE, membership, together
 
 LEAST_NOISE = np.radians(0.001)  # on any channel, so that copied or noiseless ones leave the covariance regular
-FALSE_ALARMS = 1e-8  # for each sample, if it is Gaussian; each costs a weighing, and raises nothing by itself
-OUTLIER = 25  # times the median energy
-PRIOR_SAMPLES = 10  # beyond one for each channel
+FALSE_ALARMS = 1e-8  # the chance that a Gaussian sample passes the limit; that costs time, but raises no event
+OUTLIER = 25  # a sample with this many times the median energy is left out of the first estimate
+PRIOR_SAMPLES = 10  # the prior counts as one sample for each channel, and so many more
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,7 @@ class AmbientCovariance:
         self.rolling.add(samples, self._prior(shape) + FREE if np.isnan(samples).any() else None)
 
     def covariance(self, shape: LoadShape) -> Floats:
+        """Return (channels, channels), in rad²."""
         channels = len(shape.variances)
         covariance = self.rolling.estimate(self._prior(shape), channels + PRIOR_SAMPLES)
         # A new sample lies further out than those that the estimate was made from.
@@ -74,6 +75,7 @@ class AmbientCovariance:
         return prior
 
     def _fit_prior(self, samples: Floats, shape: LoadShape) -> None:
+        """Fit `floor` and `slope` by maximum likelihood, to the mean energy along each eigenvector of the shape."""
         present = ~np.isnan(samples)
         seen = ((np.where(present, samples, 0) @ shape.vectors) ** 2).sum(axis=0) / max(present.mean(), 0.01)
         learned = ((self.rolling.scatter @ shape.vectors) * shape.vectors).sum(axis=0)
@@ -117,7 +119,10 @@ def normalised_energy(change: Floats, covariance: Floats, islands: Ints) -> floa
 
 
 class Metric:
-    """Whitens changes of the watched channels, blind to each island's common angle."""
+    """Whitens changes of the watched channels, blind to each island's common angle.
+
+    A change x in rad has the energy |x·matrix|², which for noise is χ² with `freedom` degrees of freedom.
+    """
 
     def __init__(self, covariance: Floats, islands: Ints) -> None:
         self.covariance, self.islands = covariance, islands
@@ -149,5 +154,5 @@ class Metric:
         return np.asarray(np.vecdot(white, white))
 
     def clipped(self, changes: Floats) -> Floats:
-        """Shorten the outliers to the limit, so that an event teaches little and a lasting change still does."""
+        """Scale outliers down to the limit, so that one event hardly widens the covariance, and lasting noise does."""
         return np.asarray(changes * np.sqrt(self.limit / np.maximum(self.energy(changes), self.limit))[:, None])

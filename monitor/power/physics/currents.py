@@ -10,7 +10,7 @@ from monitor.power.physics.channels import Channels, Quantity, Signals
 from monitor.power.physics.grid import Complexes, Grid
 
 DEAD_MVA, DEAD_SHARE = 2.0, 0.03  # a line is dead below both: so many MVA, and this share of its current in the model
-IDLE = 1e-5  # pu: that share of the current of a line that carries nothing even when it is closed
+IDLE = 1e-5  # pu: if that limit is below this, the line carries nothing even when closed, and can't be judged
 CHARGING_MARGIN = 1.5  # times the current of a line that is open at its far end
 MISWIRED = np.radians(45)  # between a current and the model's; another phase or polarity adds a multiple of 60°
 

@@ -92,7 +92,7 @@ def components(nodes: int, edges: Ints) -> Ints:
     return _components(nodes, np.ascontiguousarray(edges, np.int64).tobytes()).copy()
 
 
-@lru_cache(maxsize=64)  # one weighing asks about the same topology many times
+@lru_cache(maxsize=64)  # one decision asks about the same topology many times
 def _components(nodes: int, edges: bytes) -> Ints:
     tails, heads = np.frombuffer(edges, np.int64).reshape(-1, 2).T
     starts = np.concatenate([[0], np.bincount(tails, minlength=nodes).cumsum()])

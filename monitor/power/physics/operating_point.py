@@ -23,7 +23,7 @@ PHASE_ERROR = np.radians(0.1)  # of a good voltage transformer
 # How far a grid is from its case file isn't known, so the spreads of single elements are tried at these multiples.
 MULTIPLES = (0.1, 0.3, 1.0, 2.0)
 MISWIRED = 6.0  # standard deviations: a channel this far from what the others imply is left out
-CLOSE_ENOUGH = np.radians(0.05)
+CLOSE_ENOUGH = np.radians(0.05)  # the passes end when the next would move no angle further
 MOST_PASSES = 4
 
 
@@ -40,6 +40,7 @@ class OperatingPoint:
     _variances: Floats
     _scaling: Floats
     _evidence: Floats
+    """The prior variances of the injections, their common scaling, and the whitened gain from the angles to both."""
 
     def flow_spread(self, branches: Ints) -> Floats:
         """Return the standard deviation of the active power that each branch carries, or would if closed."""

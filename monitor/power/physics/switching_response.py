@@ -1,12 +1,12 @@
-"""How far the switching of some branches would reach into the grid, whatever was seen."""
+"""The change of the angles that the switching of some branches would cause. It does not depend on the readings."""
 
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.power.physics.response import Response
 
-FLOW_ERROR = 0.05  # of a branch's power, beyond what the operating point leaves open...
-SETTLED_FLOW_ERROR = 0.12  # ...and more once settled, when the load may have moved and the answer is less linear
+FLOW_ERROR = 0.05  # of a branch's power, beyond the uncertainty of the operating point
+SETTLED_FLOW_ERROR = 0.12  # the same once settled, when the load may have moved and the answer is less linear
 JOINING_ERROR = 0.2  # for a branch between two islands, which slip
 REACTIVE_ERROR = 0.2  # likewise for its reactive power, which angles say little about
 

@@ -32,7 +32,7 @@ from monitor.power.placement.visibility import (
 RIVALS = 10  # branches, for each branch
 ANY_AMPLITUDE = 100.0  # pu, for a step of load
 NEARBY = 250  # branches over which a bus's gain is counted
-RECHECKED = 24  # buses whose gain is worked out afresh at each pick; all are when the count has doubled
+RECHECKED = 24  # so many of the best buses have their gain updated at each pick, and all at each power of two
 SKETCH = 512  # random directions, on which two signatures keep the angle between them to within about 5 %
 MOST_BUSES = 10_000  # placing then takes about 2 GB
 

@@ -15,7 +15,7 @@ PATIENCE_SECONDS = 10
 
 
 class MergedPartitions:
-    """Read as they come, one partition's backlog would be hours ahead of another's, and make that one's late."""
+    """Without merging, one partition's backlog could be read hours ahead of another's, whose values would be late."""
 
     def __init__(self, consumer: Consumer, partitions: Sequence[TopicPartition]) -> None:
         self._consumer = consumer

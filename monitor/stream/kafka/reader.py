@@ -21,9 +21,9 @@ from monitor.stream.wire.messages import Message
 DISCOVERY_SECONDS = 1
 # How long a follower that is told to stop goes on with what is already coming.
 LAST_READ_SECONDS = 0.5
-# A read to the end that hears nothing for this long has lost its broker.
+# A read to the end that gets nothing for this long has lost its broker.
 SILENCE_SECONDS = 60
-# A duplicate follows its original by no more than a worker does again after a fault.
+# Enough for the events that a worker sends again after a fault.
 IDS_REMEMBERED = 200_000
 
 _SETTINGS = {"queued.max.messages.kbytes": 16 << 10}

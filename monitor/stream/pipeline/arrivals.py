@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from monitor.core.clock import DAY, SECOND, Micros
 from monitor.stream.wire.rejections import Reason, Rejection
 
-# No frame waits this long for its sensors, or for a gap to be confirmed.
+# Something is wrong if no frame closes for so many waits: that is longer than any frame or gap is held.
 WAITS_WITHOUT_FRAME, SHORTEST_PATIENCE = 4, 10 * SECOND
-# More than stragglers and repeats explain.
+# So many rejections with no frame between them are more than stragglers and repeats.
 MOST_REJECTED = 20
 # Pauses between uploads are remembered for this long, and one may be this many times as long as usual.
 PAUSES_REMEMBERED, PAUSE_MARGIN = 7 * DAY, 1.5
@@ -22,7 +22,7 @@ class Arrivals:
     received: Micros | None = None
     """When the broker got the newest reading."""
     longest_silence: Micros = 0
-    """That is normal for this network."""
+    """The longest time without readings that is normal for this network."""
     upload_pause: Micros = 0
     """The longest that is normal between uploads; 0 where some sensors are live."""
     blindness: str = ""
@@ -52,7 +52,7 @@ class Starvation:
             self.cause = rejection.detail
 
     def is_blind(self, wait: Micros, knows_pace: bool) -> bool:
-        """Once the pace is known, unreadable messages count only by how long they last, as they may be a stranger's."""
+        """Once readings have come, unreadable messages may be another producer's, so only a long run counts."""
         if knows_pace:
             return self.mistimed > MOST_REJECTED or self.last - self.first > patience(wait)
         return self.mistimed + self.unreadable > MOST_REJECTED
@@ -60,7 +60,7 @@ class Starvation:
 
 @dataclass
 class Pauses:
-    """The long spells between new readings, which are normal where all loggers upload together."""
+    """The long pauses between new readings, which are normal where all loggers upload together."""
 
     latest: Micros = 0
     lengths: dict[Micros, Micros] = field(default_factory=dict)
@@ -73,7 +73,7 @@ class Pauses:
         self.latest = received
 
     def longest_usual(self) -> Micros:
-        """The longest of all may have been an outage."""
+        """Go by the second longest, because the longest may have been an outage."""
         return int(PAUSE_MARGIN * min(DAY, sorted([0, 0, *self.lengths.values()])[-2]))
 
 

@@ -15,7 +15,7 @@ MOST_FRAMES_REMEMBERED = 250_000
 @dataclass
 class Backfill:
     filled: dict[Micros, bytes] = field(default_factory=dict)
-    """For each closed frame, a bit for each sensor that has a value. It tells a repeat from news."""
+    """For each closed frame, a bit for each sensor that has a value. It tells a repeat from a new value."""
     known_from: Micros = 0
     """Earlier frames have been forgotten."""
     waiting: dict[Micros, dict[int, float]] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Backfill:
         self._bound()
 
     def add(self, time: Micros, columns: Sequence[int], values: Sequence[float]) -> int:
-        """Keep the values that are news, and return how many are not."""
+        """Keep the values that are new, and return how many are not."""
         bits, repeats = int.from_bytes(self.filled.get(time, b""), "little"), 0
         for column, value in zip(columns, values, strict=True):
             if value != value:

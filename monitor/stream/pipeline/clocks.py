@@ -68,6 +68,7 @@ class Excursion:
 
     @property
     def lead(self) -> Micros:
+        """How far its last stamp was ahead of the broker's clock."""
         return self.end.time - self.end.received
 
     @property

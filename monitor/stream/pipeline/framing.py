@@ -108,7 +108,7 @@ class Framer:
         if not (arrived and len(open_times) > 1):
             return
         watermark.count(self.wait, state.faulty)
-        # The count comes as a frame opens, when most sensors are still a step short of it.
+        # The watermark is found as a frame opens, when most sensors are still a step behind it, so add that step.
         reached = min(arrived, watermark.time + watermark.step) if watermark.step else 0
         while open_times and (open_times[0] + self._patience() <= reached or self._is_crowded()):
             self._close_oldest(watermark.front)
@@ -161,7 +161,7 @@ class Framer:
                 return
             for column in columns:
                 watermark.note_late(column, times[lost], self.wait)
-            # Where all loggers upload in the night, the next frame is a day away.
+            # Hand an upload over as soon as it ends: if all loggers upload at night, the next frame is a day away.
             ends_upload = (
                 watermark.tardy_until[columns[0]] > watermark.front and times[-1] > state.closed - watermark.step
             )
@@ -199,7 +199,7 @@ class Framer:
         return opened
 
     def _patience(self) -> Micros:
-        """Sensors that each stamp at moments of their own never complete a frame, so with backfill a step will do."""
+        """How long the oldest frame waits. Unsynchronised sensors never fill one, so with backfill a step will do."""
         step, (time, *later) = self.state.watermark.step, self._open_times[:2]
         spacing = min([time - self.state.closed, *(other - time for other in later)])
         return min(step, self.wait) if self.backfill_span and 2 * spacing < step else self.wait

@@ -111,7 +111,7 @@ class Pipeline:
         return _not_before(self._newest, cleared) + self._restate_clock_faults()
 
     def adopt(self, announced: Iterable[Event]) -> None:
-        """Answer for anomalies that the events topic shows as open, and that this state has never heard of.
+        """Take over the *orphans*: anomalies that the events topic shows as open, and that this state lacks.
 
         Each is cleared as `state_lost` once the readings have passed its last event without raising it again.
         """

@@ -7,7 +7,7 @@ from monitor.stream.pipeline.framing import Framer
 # How far a broker's clock may be behind the sensors', and how far a simulation may leap ahead of it.
 CLOCK_TOLERANCE = 5 * MINUTE
 FURTHEST_AHEAD = DAY
-# An excursion lasts once it is longer than the wait, and than the glitches of a GPS receiver, which last a second.
+# The least for which stamps must stay out of line to be believed. The glitches of a GPS receiver last a second.
 SHORTEST_HOLD = 2 * SECOND
 
 

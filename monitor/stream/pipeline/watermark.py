@@ -1,4 +1,4 @@
-"""How far a network's sensors have come, at what pace, and which of them a frame should wait for."""
+"""How far a network's sensors have come, at what sampling step, and which of them a frame should wait for."""
 
 from dataclasses import dataclass, field
 
@@ -21,11 +21,11 @@ class Watermark:
     latest: list[Micros]
     """Each sensor's newest accepted stamp, apart from whole frames."""
     counted: list[Micros]
-    """`latest` at the last count."""
+    """`latest` at the last call of `count`."""
     heard: list[Micros]
-    """What `front` was when each sensor was last found to have news."""
+    """What `front` was when each sensor was last found to have a new value."""
     tardy_until: list[Micros]
-    """A logger that uploads late is not waited for."""
+    """Until when each sensor is not waited for, because its logger uploads late."""
     uploaded: list[Micros]
     """What `front` was at each one's last upload."""
     expected: set[int]
@@ -61,7 +61,7 @@ class Watermark:
                 self.usual_wait = max(SHORTEST_WAIT, STEPS_WAITED * self.step)
 
     def cross_gap(self, time: Micros) -> None:
-        """Move on without holding the gap against any sensor."""
+        """Move on, without counting the gap as any sensor's absence."""
         gap = time - self.front
         self.heard = [max(heard, self.whole) + gap for heard in self.heard]
         self.front = time

@@ -1,4 +1,4 @@
-"""Sending an operator's command, and hearing what the worker did with it."""
+"""Sending an operator's command, and waiting for the worker's reply."""
 
 import time
 import uuid

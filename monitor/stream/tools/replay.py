@@ -25,7 +25,7 @@ from monitor.stream.wire.messages import Message, in_batches
 from monitor.stream.wire.rejections import Reason
 
 BATCH_BYTES = 2 << 20
-# After this many in a row that are later than a time range, none of its stragglers is to be expected.
+# A replay of a time range stops after this many messages in a row from beyond it.
 MESSAGES_BEYOND_RANGE = 20_000
 # A clock in the wrong zone, or on summer time all year, is fast by about this much.
 FURTHEST_AHEAD_OF_BROKER = 2 * HOUR

@@ -24,7 +24,7 @@ class Router:
             for name in site.names():
                 self._owners[name].append(number)
         self.passed_over = ""
-        """Why the latest record that was nobody's was not used. A topic may well carry other things."""
+        """Why the latest record that named no known sensor was not used. A topic may well carry other things."""
 
     def route(self, message: Message) -> tuple[list[tuple[Site, bytes]], list[str]]:
         """Return a message for each network, and what is wrong with the parts that should have been usable."""

@@ -1,9 +1,9 @@
-"""The right to speak for one's partitions."""
+"""A worker may send only while its group has recently confirmed that it holds its partitions."""
 
 import asyncio
 import time
 
-# The share of the session timeout for which the group's last word is trusted.
+# The share of the session timeout for which a confirmation holds.
 TRUSTED_SHARE = 0.8
 
 

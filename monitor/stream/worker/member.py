@@ -35,7 +35,7 @@ from monitor.stream.worker.turns import Turns
 T = TypeVar("T")
 
 COMMIT_SECONDS = 1
-# How long a fetch waits for news, and how long while another partition may want to go on.
+# How long a fetch waits for messages: as a rule, and while a crowded partition is left out and may soon have room.
 IDLE_SECONDS, CROWDED_SECONDS = 0.25, 0.005
 # How long steps under way and their checkpoints may take: at a rebalance, when the whole group waits, and at the end.
 HANDOVER_SECONDS, DRAIN_SECONDS = 5, 20

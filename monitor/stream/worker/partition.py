@@ -27,6 +27,7 @@ class Partition:
         """`models` are all those of the topic's domain."""
         self.topic, self._tp, self._services, self._domain = topic, tp, services, models[0].site.domain
         self.handed_out = self.fetched = start
+        """The offsets up to which messages have been put into the inboxes, and been fetched."""
         self._may_skip = True
         self._known = {model.site.name.encode(): model for model in models}
         self.tasks = {
@@ -37,7 +38,7 @@ class Partition:
 
     @property
     def crowded(self) -> bool:
-        """Whether the networks that are quick, and so will soon have room, have enough to do."""
+        """Whether to pause fetching. Slow networks don't count: they overflow, and then read for themselves."""
         return sum(task.inbox.weight for task in self.tasks.values() if task.inbox.shared and task.quick) > FULL_BYTES
 
     @property

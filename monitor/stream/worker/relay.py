@@ -68,7 +68,7 @@ class Relay:
         with closing(consumer), Publisher(self._connection) as publisher:
             partitions = [TopicPartition(topic.name, number) for number in range(topic.partitions)]
             starts = consumer.committed(partitions, PATIENCE_SECONDS)
-            # Until one message has been of use the options may be wrong, and a second try must find them all again.
+            # Commit nothing until a message has been usable: the options may be wrong, and a restart must read all.
             is_proven, self.problem = any(start.offset >= 0 for start in starts), ""
             stream, done = MergedPartitions(consumer, starts), dict[int, int]()
             committed_at = checked_at = time.monotonic()

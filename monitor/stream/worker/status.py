@@ -56,7 +56,7 @@ class Vitals:
 
 
 class StatusBoard:
-    """Decides when a status is due: at each heartbeat, and when it has news."""
+    """Decides when a status is due: at each heartbeat, and when it has changed."""
 
     def __init__(self) -> None:
         self._sent: dict[str, NetworkStatus] = {}

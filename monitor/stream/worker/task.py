@@ -24,7 +24,7 @@ from monitor.stream.worker.resuming import Position, Resumer
 from monitor.stream.worker.services import Services, in_background
 from monitor.stream.worker.status import Vitals
 
-# One turn of a network that shares the event loop, and of one that shares a child.
+# The most bytes of messages in one step: in the worker's own process, and in a child.
 STEP_BYTES, SLOW_STEP_BYTES = 1 << 20, 64 << 10
 TICK_SECONDS = 0.5
 QUICK_SECONDS = 2

@@ -20,7 +20,7 @@ T = TypeVar("T")
 SHORT_STEP_SECONDS = 0.1
 # After this long the event loop has a turn, so that the events of one step don't wait for all the others.
 ROUND_SECONDS = 0.005
-# Sending an event takes the loop several turns, and a round between each two would delay it.
+# No step starts for this long after an event. Sending takes several turns of the loop, and steps would delay each.
 REST_SECONDS = 0.005
 # A thread starts only when all others are in long steps.
 MOST_THREADS = 10_000

@@ -1,4 +1,4 @@
-"""Whether a network is being watched. Only a fresh word from its worker can say that it is."""
+"""Whether a network is being watched. Only a recent status from its worker can say that it is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -30,7 +30,7 @@ MOST_PLOTTED = 100
 
 @contextmanager
 def reporting(model: Viewable, path: Path, truth_file: Path | None = None) -> Iterator[ReplayLog]:
-    """Give a tape to replay in place of the model and to pass the events through, and then write the report."""
+    """Give a log to replay in place of the model and to pass the events through, and then write the report."""
     network = NetworkView.of(model)
     truth = read_truth(truth_file, network) if truth_file else None
     with closing(ReplayLog(model)) as replay_log:

@@ -116,7 +116,7 @@ def _possible_pairs(
         earliest: dict[tuple[str, Result], Pairing] = {}
         for anomaly in _in_time(by_kind[fault.kind], fault, tolerance):
             metres, finding = ruler.between(anomaly, fault), anomaly.finding
-            # The place of a disturbance is a courtesy, and nobody is sent there.
+            # No crew is sent to a disturbance, so it counts wherever it is placed.
             if fault.kind == Kind.DISTURBANCE or (finding.located and metres <= CREW_RADIUS_M):
                 match = Pairing(Result.DETECTION, fault, anomaly, metres)
             elif finding.search_area and fault.element.role == "link" and fault.element.id in finding.search_area.pipes:

@@ -110,7 +110,7 @@ def _sensors_to_show(anomaly: AnomalyView, strengths: Floats) -> list[int]:
 
 
 def _expected(readings: Readings, anomaly: AnomalyView, before: Mask) -> tuple[Floats, list[str]]:
-    """Take the model's word for each sensor that it predicts, and the time before the onset for the others."""
+    """Use the model for each sensor that it predicts, and the time before the onset for the others."""
     values, knows_before = pd.DataFrame(readings.values), before.sum() >= LEAST_FRAMES_BEFORE
     if not knows_before:
         usual, basis = np.full(values.shape, np.nan), ""

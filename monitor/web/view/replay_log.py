@@ -31,7 +31,7 @@ class ReplayLog:
         self._model, self._first = model, math.inf
         self._detectors: list[Detector[Any]] = []
         self._frame = np.dtype([("time", np.int64), ("values", np.float64, (len(model.site.sensors),))])
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the tape
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the log
 
     def close(self) -> None:
         self._file.close()

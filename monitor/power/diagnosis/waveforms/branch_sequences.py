@@ -74,7 +74,7 @@ MOVES: dict[BranchState, tuple[Move, ...]] = {
 }
 ONE_POLE_SHARE = 0.43  # of a line's current that one open pole stops, if Z₂ = Z₁ and Z₀ = 3·Z₁ round its loop
 ONE_POLE_SPREAD = 0.3  # of that share
-FLOW_ERROR, REACTIVE_ERROR = 0.1, 0.1  # of a branch's power, beyond what the operating point leaves open
+FLOW_ERROR, REACTIVE_ERROR = 0.1, 0.1  # of a branch's power, beyond the uncertainty of the operating point
 FLOW_DRIFT = 1.5  # times those errors, that they may grow in a second
 FIRST_BREAKER = 0.55  # of a fault's time, if one end is cleared before the other
 FAULT_PLACE = 0.3  # of a line's length, about its middle

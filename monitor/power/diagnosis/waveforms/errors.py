@@ -1,7 +1,8 @@
 """How far an episode's waveforms may lie from a simulation of the right sequence of events.
 
 Waveforms are compared by their lowest cosine terms. IEEE C37.118 makes every PMU's filter flat over these, so the
-filters need not be known. A wrong machine, load or branch acts as a current in proportion to what it goes through.
+filters need not be known. A wrong machine, load or branch acts as a current in proportion to the change at it.
+Every covariance here is over the (terms, signals) of `Projection.observed`, flattened.
 """
 
 import numpy as np
@@ -18,24 +19,25 @@ MOST_TERMS = 20  # a long episode is compared over a narrower band
 CELL = 0.02  # s
 
 # Standard deviations of how real machines differ from the typical one. Each error drives one of a machine's states, in
-# proportion to what the machine goes through. Reactances are in pu; the others are the state's rate for each pu.
+# proportion to a change in that machine. Reactances are in pu; the others are the state's rate for each pu.
 REACTANCE_D, REACTANCE_Q, SALIENCY = 0.15, 0.3, 0.06  # dampers, by the current on their own axis and on the other
 FLUX_Q, FLUX_D = 0.5, 1.8  # by the current
 REGULATOR, EXCITER, STABILISER = 2.0, 0.15, 0.15  # the field's flux, by the voltage, the field voltage and the speed
 INERTIA, DAMPING = 0.3, 1.2  # the speed, by its own rate and by itself
-FLUX_WANDER, ROTOR_WANDER = 0.6, 3.0  # whatever else follows a shake, as waves at these rates...
-WANDER_RATES = (0.0, 0.35, 0.7, 1.05, 1.4)  # ...in Hz
+FLUX_WANDER, ROTOR_WANDER = 0.6, 3.0  # unmodelled dynamics, by the root of the current's change squared and integrated
+WANDER_RATES = (0.0, 0.35, 0.7, 1.05, 1.4)  # Hz: the cosines that carry those
 LOAD_EXPONENT = 1.0  # of the voltage, that loads follow
 BRANCH = 0.1  # of each branch's admittance
 
 # What goes on without any event.
-SWING = 0.7  # of the angles' spread before the episode: how far each rotor is from rest...
+SWING = 0.7  # how far each rotor is from rest, over the angles' standard deviation before the episode
+# How far each state is from rest, for each rad of that.
 UNDER_WAY = {
     Rotor.ANGLE: 1.0,
     Rotor.SPEED: 5.0,
     Rotor.FLUX_Q: 0.3,
     Rotor.FLUX_D: 0.3,
-}  # ...and its states, for each rad
+}
 LOAD_WANDER, WANDER_TERMS = 0.003, 8  # of each load in a second, as a random walk of so many sine terms
 
 # Each signal's own errors.

@@ -22,7 +22,7 @@ from monitor.power.physics.grid import Complexes
 
 FINALISTS, VARIANTS = 14, 3  # sequences that are simulated, and the most of them at one place
 ROUGH_ERROR = 0.003  # of the variance of an unknown event, for the first screen
-DRIFT = 0.5  # in a second, of the currents that stand for a switching: what the linear screen misses as rotors move
+DRIFT = 0.5  # the share by which a switching's currents may change in a second, which the linear screen misses
 TAIL_FREEDOM = 30.0  # degrees of freedom of the Student's t that stands in for the Gaussian
 CALM, UNKNOWN, ONE_PMU = -1.0, float(np.log(0.003)), float(np.log(0.01))  # log priors
 TYPICAL = 3  # the covariance is the mean of those of so many of the best sequences
@@ -232,7 +232,11 @@ def _fitted(each: Sequences, columns: Floats, residual: Floats, extra: int) -> l
 
 
 def _linear(gram: Floats, seen: Floats, energy: Floats, spreads: Floats, count: int) -> tuple[Floats, Floats, Floats]:
-    """Integrate out Gaussian amplitudes. Returns their means, and the log density and energy of what is left."""
+    """Integrate out Gaussian amplitudes. Returns their means, and the log density and energy of what is left.
+
+    For white columns X and a white residual r of `count` values, `gram` is XXᵀ (cases, terms, terms), `seen` is Xr
+    and `energy` rᵀr. With S = diag(spreads), the means are S·(I + S·XXᵀ·S)⁻¹·S·Xr.
+    """
     inner = gram * spreads[:, :, None] * spreads[:, None, :] + np.eye(gram.shape[-1])
     solved = np.linalg.solve(inner, (seen * spreads)[..., None])[..., 0]
     left = np.maximum(energy - np.vecdot(solved, seen * spreads), 0)

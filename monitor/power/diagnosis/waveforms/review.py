@@ -30,20 +30,21 @@ LEAD = 0.5  # s before the first transient, which show the swings that were unde
 MOST_BUSES = 120  # that are simulated; the machines beyond them hold still
 MOST_SEARCHED = 64  # buses among those, at which the event is looked for
 MOST_ANGLES, MOST_OTHERS = 24, 20  # signals that are compared; the time goes with the cube of their number
-CENTRES = 3
-SMALL_FLOW = 0.3  # of the median branch's
+CENTRES = 3  # the signals that step most, around which the region is chosen
+SMALL_FLOW = 0.3  # of the median branch's flow: a line that carries less gets a lower prior
 DEAD_LINE = 4.0  # log odds for a line with no current at all, against one in series that would leave it charged
 LONGEST_ONE_POLE = 1.8  # s, after which protection has closed the pole again, or opened the others
-POOR_FIT, STEEPNESS = 2.5, 8.0  # the misfit at which an unknown event is as likely, and the power of it in the odds
-CLEAR_LEAD = 40.0  # log odds
+POOR_FIT, STEEPNESS = 2.5, 8.0  # the odds of an unknown event are (misfit / POOR_FIT) ** STEEPNESS
+CLEAR_LEAD = 40.0  # log odds by which a sequence must lead for its rivals to be ignored
 SEARCHED = 4.0  # log odds that a faint reclosing must gain, since it is the best of some fifty times
-SETTLED = 0.9
-# The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by this.
+SETTLED = 0.9  # the leading explanation's probability from which no later review is needed
+# The errors of typical machines are neither Gaussian nor independent, so log likelihoods are divided by the first of
+# these, and after a short circuit by the second.
 TEMPERATURE, AFTER_FAULT = 1.5, 3.0
 # Those errors pile up as the rotors swing. So a later review asks mainly whether a line is back, and not which it is.
-LATER_TEMPERATURE, LATER_SWAY = 6.0, 1.5  # the most log odds that it may move between two lines
+LATER_TEMPERATURE, LATER_SWAY = 6.0, 1.5  # its divisor, and the most log odds that it moves between two lines
 NOTHING_OPENED = 0.2  # the chance that a fault has passed with no line opened, whatever the first second showed
-LEAST_CARRIED, LINES_CARRIED = 0.003, 4
+LEAST_CARRIED, LINES_CARRIED = 0.003, 4  # a later review's prior for other causes, and how many lines it tries
 
 Place: TypeAlias = tuple[bool, tuple[int, ...]]
 """Whether it is a line, and an explanation's elements."""
@@ -89,7 +90,7 @@ class Review:
 
 
 class Reviewer:
-    """Chooses the part of the grid and the signals that can speak to an episode, and weighs what happened there."""
+    """Chooses the part of the grid and the signals that bear on an episode, and weighs what happened there."""
 
     def __init__(self, grid: Grid, recording: Recording, hints: Floats) -> None:
         signals, islands = recording.signals, grid.islands()
@@ -97,7 +98,9 @@ class Reviewer:
         order = order[islands[signals.bus[order]] == islands[signals.bus[order[0]]]]
         region = np.argsort(hops(grid, signals.bus[order[:CENTRES]]), kind="stable")[:MOST_BUSES]
         machines = np.flatnonzero((grid.rating > 0) & (islands == islands[region[0]]))
-        region = np.append(region, machines[hops(grid, region[:1])[machines].argmin()])  # so that something swings
+        region = np.append(
+            region, machines[hops(grid, region[:1])[machines].argmin()]
+        )  # the simulation needs a machine
         buses, angles = recording.currents.with_far_ends(grid, recording.buses, recording.angles)
         known = np.isfinite(angles) & (islands[buses] >= 0)
         priors = Priors.usual(grid, buses[known], buses[:0])

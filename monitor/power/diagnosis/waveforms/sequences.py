@@ -28,8 +28,8 @@ STAGGERED = 0.1  # s from a fault to its second breaker, at least, if one end is
 TIMING = 0.02  # s by which the time of a step may be wrong
 FAULT_TURN = 0.25  # rad by which a fault's resistance may turn its current
 FAULT_DEPTHS = (0.02, 1.0)  # the least and the most of its voltage that the place of a fault loses
-SIZE_SPREAD = 0.6  # of a size, about the one that fits: its prior is even in the logarithm...
-SIZE_CHANCE = 0.4  # ...and so much of it lies within that spread
+SIZE_SPREAD = 0.6  # of a size, about the one that fits, whose prior is uniform in the logarithm
+SIZE_CHANCE = 0.4  # the share of that prior which lies within the spread
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,11 +15,11 @@ RISE = 0.04  # s that a filtered step takes, between those of classes P and M
 RINGING = 0.3  # s either side of a transient, in which its filters' ringing hides a smaller one
 LONGEST_FAULT, USUAL_FAULT = 0.25, 0.08  # s
 SWING_LEFT = 0.004  # of a signal's range: what a cubic leaves of its swings
-FURTHER_EDGE = 0.3  # of what one step leaves: a second that explains this much is real
+FURTHER_EDGE = 0.3  # a second step is real if it explains this share of what the first leaves
 MOST_TRANSIENTS = 3
 EARLIEST_ONSET = 0.45  # s before the trigger
-FLAT = 0.05  # of a step, within a tenth of a second
-SPIKE = 8.0  # times a signal's noise and its move from the frame before to the one after
+FLAT = 0.05  # signals lie flat after a step if they move by less than this share of it in 0.1 s
+SPIKE = 8.0  # a wild value lies this many times (noise + the move across it) from its neighbours' mean
 
 
 @dataclass(frozen=True)
