@@ -51,6 +51,11 @@ def test_stated_units_are_kept_and_tell_the_kind():
     }
 
 
+def test_a_pumps_status_is_no_sensor_even_if_it_never_ran():
+    export = pd.DataFrame({"time": ["2025-03-01", "2025-03-02"], "F_10": 0.0, "S_10": 0, "S_335": [0, 1], "ALARM": 0})
+    assert list(drafted(TOWN.network_file(), export)) == ["F_10"]
+
+
 def test_the_draft_is_ready_for_fit_and_is_never_overwritten(tmp_path):
     (tmp_path / "flows.csv").write_text("Zeit;Nord [l/s];Süd [m3/h]\n01.03.2025 00:00;4,5;12\n")
     line = "sensors", "--readings", "flows.csv", "--out", "sensors.csv"

@@ -7,8 +7,9 @@ import typer
 
 from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.options import check_writable, parse_seconds
 from monitor.cli.output import printable
+from monitor.cli.process import check_writable
+from monitor.cli.times import parse_seconds
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 

@@ -6,8 +6,8 @@ import typer
 
 from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.options import parse_moment, parse_seconds, parse_time
 from monitor.cli.output import clock_face, printable
+from monitor.cli.times import parse_moment, parse_seconds, parse_time
 from monitor.core.commands import PlannedWork
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection

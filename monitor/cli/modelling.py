@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import monitor
-from monitor.cli.options import check_writable
 from monitor.cli.output import print_report, printable
+from monitor.cli.process import check_writable
 from monitor.cli.table_format import formatted
 from monitor.core.errors import InputError
 from monitor.core.telemetry.table_format import TableFormat

@@ -11,9 +11,10 @@ import typer
 import monitor
 from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.options import check_writable, parse_duration, parse_time
 from monitor.cli.output import print_events, printable
+from monitor.cli.process import check_writable
 from monitor.cli.table_format import formatted
+from monitor.cli.times import parse_duration, parse_time
 from monitor.core.errors import InputError
 from monitor.core.telemetry.table_format import TableFormat
 from monitor.stream.connection import Connection

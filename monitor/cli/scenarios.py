@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from monitor.cli.options import parse_duration, parse_moment, parse_seconds, parse_time
+from monitor.cli.times import parse_duration, parse_moment, parse_seconds, parse_time
 from monitor.core.clock import SECOND, Micros
 from monitor.core.errors import InputError
 from monitor.core.telemetry.sensors import Site

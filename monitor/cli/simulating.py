@@ -10,8 +10,8 @@ import typer
 import monitor
 from monitor.cli.arguments import ModelFolder
 from monitor.cli.connection import connected
-from monitor.cli.options import check_writable, stop_on_signal
 from monitor.cli.output import printable
+from monitor.cli.process import check_writable, stop_on_signal
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 from simulators.scenario import Filters

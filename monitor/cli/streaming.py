@@ -10,9 +10,10 @@ import typer
 import monitor
 from monitor.cli.arguments import Host, ModelFolder, ModelFolders
 from monitor.cli.connection import connected
-from monitor.cli.options import parse_duration, parse_seconds, parse_time, require_faust, stop_on_signal
 from monitor.cli.output import print_events, printable
+from monitor.cli.process import require_faust, stop_on_signal
 from monitor.cli.table_format import formatted
+from monitor.cli.times import parse_duration, parse_seconds, parse_time
 from monitor.core.telemetry.table_format import TableFormat
 from monitor.stream.connection import Connection
 

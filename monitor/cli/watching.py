@@ -11,8 +11,8 @@ import typer
 import monitor
 from monitor.cli.arguments import Host, ModelFolders
 from monitor.cli.connection import connected
-from monitor.cli.options import check_writable, stop_on_signal
 from monitor.cli.output import print_events, printable
+from monitor.cli.process import check_writable, stop_on_signal
 from monitor.core.errors import InputError
 from monitor.stream.connection import Connection
 

@@ -104,5 +104,5 @@ class Switch:
 CrewReport: TypeAlias = NothingFound | Found | Legitimate
 AboutAnomaly: TypeAlias = Acknowledge | Repaired | CrewReport
 FieldNews: TypeAlias = CrewReport | Swapped | Setting
-"""What only a domain's model can make use of."""
+"""The commands that are passed on to the domain's model, by `Detector._hear`."""
 Command: TypeAlias = AboutAnomaly | Swapped | Setting | PlannedWork | Resume | Switch

@@ -15,7 +15,8 @@ INVERTED_VALUES = 1 << 18  # at a time, which bounds memory
 class RollingCovariance:
     """The second moment of samples about zero, forgetting by a factor e every `memory` samples.
 
-    Samples come in blocks, and all of one block weigh the same.
+    A block X of n samples, (n, channels), gives S ← k S + XᵀX and w ← k w + n, with k = exp(−n / memory).
+    S is `scatter`, (channels, channels), and w is `weight`.
     """
 
     scatter: Floats
@@ -43,7 +44,7 @@ class RollingCovariance:
         self.scatter, self.weight = scatter, kept * self.weight + len(block)
 
     def estimate(self, prior: Floats, prior_weight: float | None = None) -> Floats:
-        """Shrink towards a prior that is worth `prior_weight` samples, by default one for each channel."""
+        """Return (S + p·prior) / (w + p). The prior is worth p = `prior_weight` samples, or one for each channel."""
         worth = len(prior) if prior_weight is None else prior_weight
         return (self.scatter + worth * prior) / (self.weight + worth)
 
@@ -51,15 +52,16 @@ class RollingCovariance:
 def completed(block: Floats, precision: Floats, uncertainty: Floats | None = None) -> Floats:
     """Put in place of each missing value its mean given the others in its sample.
 
-    The covariance of what was put in, summed over the samples, is added to `uncertainty`.
+    `block` is (samples, channels), and `precision` P is the inverse covariance. With m the missing channels and o the
+    others, that mean is −P_mm⁻¹ P_mo x_o. Its covariance P_mm⁻¹, summed over the samples, is added to `uncertainty`.
     """
     missing = np.isnan(block)
     block = np.where(missing, 0.0, block)
-    pulls = block @ precision
+    weighted = block @ precision
     for rows, absent in _alike(missing):
         square, cells = (absent[:, :, None], absent[:, None, :]), (rows[:, None], absent)
         conditional = np.linalg.inv(precision[square])
-        block[cells] = -(pulls[cells][:, None] @ conditional)[:, 0]
+        block[cells] = -(weighted[cells][:, None] @ conditional)[:, 0]
         if uncertainty is not None:
             np.add.at(uncertainty, square, conditional * (len(rows) / len(absent)))
     return block
@@ -79,7 +81,7 @@ def _alike(missing: Mask) -> Iterator[tuple[Ints, Ints]]:
 
 
 def whitener(covariance: Floats) -> Floats:
-    """Return a lower triangle W with W Σ Wᵀ = I."""
+    """Return W = L⁻¹, where L Lᵀ is the covariance Σ, so that W Σ Wᵀ = I. All are (channels, channels)."""
     root, failed = dpotrf(covariance, lower=True)
     if failed or not np.isfinite(root.diagonal()).all():
         raise np.linalg.LinAlgError("the covariance is not positive definite")

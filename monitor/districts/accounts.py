@@ -29,7 +29,7 @@ PRESSURE_RATIOS = (0.4, 2.0)
 
 
 @dataclass(frozen=True)
-class Balance:
+class WeeklyBalance:
     """Each is (districts,) in m³/h, and NaN where the readings can't give it."""
 
     night_flow: Floats
@@ -39,7 +39,7 @@ class Balance:
     billed: Floats
 
 
-def balance(metering: Metering, hours: HourlyMeans) -> Balance:
+def balance(metering: Metering, hours: HourlyMeans) -> WeeklyBalance:
     means = hours.days(hours.today - 7, hours.today)
     inflows = metering.net_inflow(means).astype(np.float64)
     nights = np.where(np.isnan(inflows[:, DEEP_NIGHT]).all(axis=1), np.nan, np.fmin.reduce(inflows[:, NIGHT], axis=1))
@@ -59,7 +59,7 @@ def balance(metering: Metering, hours: HourlyMeans) -> Balance:
         np.minimum(np.where(np.isnan(night_use), guessed, (night_flow - night_use) / ratio), inflow), 0
     )
     night_use = np.where(np.isnan(night_use), np.maximum(night_flow - ratio * leakage, 0), night_use)
-    return Balance(night_flow, night_use, leakage, inflow, billed)
+    return WeeklyBalance(night_flow, night_use, leakage, inflow, billed)
 
 
 def figures(metering: Metering, hours: HourlyMeans) -> list[DistrictFigures]:

@@ -22,8 +22,8 @@ DRIFT_A_DAY = 0.01
 LEAST_SHARE = 0.03
 # A drop in the inflow ends a burst if it is this share of the burst's flow.
 ENDING_SHARE = 2 / 3
-# Some districts' customers keep drawing more for a day or two. Each alarm that ends so adds these nats to the
-# district's threshold, which are forgotten over these days.
+# In some districts, demand often rises for a day or two. Each alarm that ends so soon adds these nats to the
+# district's threshold, and that addition decays over these days.
 WARINESS, WARY_DAYS = 1.5, 120
 
 
@@ -32,6 +32,7 @@ class Bursts:
         self._memory, self._forecast = memory, memory.forecast
         self._metering, self._leaks, self._timezone = metering, leaks, timezone
         mean_inflow = self._forecast.mean_inflow
+        # (sizes, districts) in m³/h. After a gap, a step no larger than demand may have drifted is not tested for.
         self._steps = np.where(DRIFT_A_DAY * self._forecast.stale_days < SIZES, SIZES * mean_inflow, np.nan)
 
     def test(self, hour: int, time: Micros) -> None:
@@ -90,18 +91,20 @@ class Bursts:
         self._restart(leak, -leak.flow, first)
 
     def adopt(self, leak: Leak) -> None:
-        """Go on with a burst that another model raised. This one's history shows it only if it goes on long enough."""
+        """Go on with another model's burst. Add it to the forecast, unless this one's history has a day of it."""
         if hour_at(leak.onset + SETTLING // 3, self._timezone) > self._memory.next_hour:
             self._shift(leak, leak.flow, min(hour_at(leak.onset, self._timezone), self._memory.next_hour))
         self.watch_for_end(leak.district)
 
     def watch_for_end(self, district: int) -> None:
+        """Test from now on for a drop of the size of the district's smallest open burst."""
         flows = [leak.flow for _, leak in self._leaks.listed(Pattern.BURST, district)]
         self._memory.smallest[district] = min(flows, default=np.nan)
         if not flows:
             self._memory.ends.evidence[0, district] = 0
 
     def _raise(self, district: int, time: Micros) -> None:
+        """Size the step that passed its threshold, and raise it or add it to a young burst."""
         memory = self._memory
         margins = memory.starts.evidence[:, district] - THRESHOLDS[:, 0] - memory.wariness[district]
         size, stop = int(margins.argmax()), memory.next_hour
@@ -142,6 +145,7 @@ class Bursts:
                 self._restart(leak, -leak.flow, first)
 
     def _restart(self, leak: Leak, step: float, first: int) -> None:
+        """Take a step into the forecast, and start the district's tests again from zero."""
         self._shift(leak, step, first)
         self._memory.starts.evidence[:, leak.district] = self._memory.ends.evidence[:, leak.district] = 0
         self._forecast.level[leak.district] = 0

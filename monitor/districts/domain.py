@@ -53,7 +53,7 @@ class Parameters:
     """The district, onset and flow of each rise in the history that had not ended."""
 
 
-class Districts(Domain[Network, Parameters]):
+class DistrictsDomain(Domain[Network, Parameters]):
     name = "water"
     methods = ("districts",)
     slow = False
@@ -155,4 +155,4 @@ def _verdict(districts: Sequence[District], shares: list[float]) -> list[str]:
     return sentences
 
 
-DOMAIN = Districts()
+DOMAIN = DistrictsDomain()

@@ -1,9 +1,13 @@
 """What each district's net inflow should be in each hour, and how far off that usually is.
 
-    inflow = base[hour] + weekly[weekday, hour] + what the district's peers share + part of the recent level + residual
+    error    = inflow − base[hour] − weekly[weekday, hour]
+    shared   = spread × Σ weight × (a peer's error / its spread)
+    residual = error − shared − LEVEL_SHARE × level
 
-Everything is a median, so a burst of a few days teaches it nothing. Peers are the districts whose errors are most like
-its own: weather and holidays move them together, and a burst moves one. Arrays end in (districts,), and flows are m³/h.
+`level` is a running mean of error − shared, and a spread is a robust standard deviation.
+Base and weekly pattern are medians, so a burst of a few days teaches them nothing. Peers are the districts whose
+errors are most like its own: weather and holidays move them together, and a burst moves one. Arrays end in
+(districts,), and flows are in m³/h.
 """
 
 from dataclasses import dataclass
@@ -11,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.districts.hours import Window
+from monitor.districts.hours import HourlyRing
 from monitor.districts.robust import median, spread, weighted_median
 
 # Twice as long as a burst may take to be found, and short enough to follow the seasons.
@@ -31,18 +35,18 @@ LEAST_TOWN, USUAL_TOWN_ERROR = 5, 0.01
 LEVEL_SHARE, LEVEL_GAIN = 0.6, 0.04
 # As a share of the mean inflow: no meter is better, whatever a short history suggests.
 LEAST_SPREAD = 0.003
-# The hours that together weigh as one independent hour: the limits, and the value until it is learned.
+# Residuals are correlated, so this many hours weigh as one independent hour: its limits, and its value until learned.
 CORRELATED_HOURS, USUAL_CORRELATED_HOURS = (2.0, 80.0), 16.0
 _PEER_BLOCK = 1024
 
 
 @dataclass
 class Forecast:
-    inflows: Window
-    """As they would have been with today's leaks."""
-    errors: Window
+    inflows: HourlyRing
+    """Past inflows, corrected as if today's bursts had always been there."""
+    errors: HourlyRing
     """Against the base and the weekly pattern."""
-    residuals: Window
+    residuals: HourlyRing
     """Errors less what peers and the level explain. NaN until the hour has been tested."""
     base: Floats
     """(24, districts)"""
@@ -69,9 +73,9 @@ class Forecast:
 
         days = 7 * PATTERN_WEEKS + 1
         return cls(
-            inflows=Window.of(days, districts),
-            errors=Window.of(days, districts),
-            residuals=Window.of(days, districts),
+            inflows=HourlyRing.of(days, districts),
+            errors=HourlyRing.of(days, districts),
+            residuals=HourlyRing.of(days, districts),
             base=filled(np.nan, 24),
             weekly=filled(0, 7, 24),
             error_spread=filled(np.nan, 24),
@@ -150,6 +154,7 @@ class Forecast:
         self.mean_inflow = (np.where(total > 0, total, np.nan) / np.isfinite(self.base).sum(axis=0)).astype(np.float32)
 
     def _learn_week(self) -> None:
+        """Each weekday's usual difference from its week's median, drawn towards that of workdays or the weekend."""
         first = self.today - 7 * PATTERN_WEEKS
         days = self.inflows.days(first, self.today).reshape(PATTERN_WEEKS, 7, 24, -1).swapaxes(0, 1)
         deviations = np.roll(days - median(days, 4), _weekday(first), axis=0)  # (weekday, week, hour, district)
@@ -159,6 +164,7 @@ class Forecast:
             self.weekly[alike] = _renewed(self.weekly[alike], usual + WEEKDAY_SHARE * own)
 
     def _learn_spreads(self) -> None:
+        """Each hour's spread, smoothed with its neighbours', and how many hours weigh as one."""
         least = np.maximum(LEAST_SPREAD * self.mean_inflow, np.finfo(np.float32).eps)
         for window, known in ((self.errors, self.error_spread), (self.residuals, self.residual_spread)):
             own = spread(window.days(self.today - SPREAD_DAYS, self.today), LEAST_SPREAD_DAYS)
@@ -206,4 +212,5 @@ def _clipped(values: Floats, limit: float | Floats) -> Floats:
 
 
 def _renewed(old: Floats, new: Floats) -> Floats:
+    """The new values, and the old ones where those are NaN."""
     return np.where(np.isnan(new), old, new).astype(np.float32)

@@ -44,13 +44,13 @@ def by_hour(readings: Readings, timezone: str) -> Iterator[tuple[int, Ints, Floa
 
 
 @dataclass
-class Window:
+class HourlyRing:
     """The latest days of some hourly series, in a ring of (hours, series)."""
 
     values: Floats
 
     @classmethod
-    def of(cls, days: int, series: int, blank: float = np.nan) -> "Window":
+    def of(cls, days: int, series: int, blank: float = np.nan) -> "HourlyRing":
         return cls(np.full((days * 24, series), blank, np.float32))
 
     def rows(self, first: int, stop: int) -> Ints:
@@ -74,13 +74,13 @@ class Window:
 class HourlyMeans:
     """Of each sensor. They are the same, to the bit, however the frames are cut into batches."""
 
-    sums: Window
-    counts: Window
+    sums: HourlyRing
+    counts: HourlyRing
     today: int = 0
 
     @classmethod
     def starting(cls, sensors: int) -> "HourlyMeans":
-        return cls(Window.of(DAYS_KEPT, sensors, 0), Window.of(DAYS_KEPT, sensors, 0))
+        return cls(HourlyRing.of(DAYS_KEPT, sensors, 0), HourlyRing.of(DAYS_KEPT, sensors, 0))
 
     def take(self, readings: Readings, timezone: str) -> None:
         """Add frames, new or late."""

@@ -1,4 +1,4 @@
-"""The open anomalies of all districts, and how events put them."""
+"""The open anomalies of all districts, and their form in events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,6 +53,7 @@ class Leak:
         return leak
 
     def finding(self, name: str, time: Micros) -> Finding:
+        # Bayes' rule, for a leak that every search so far has missed.
         missed = self.chance * CREWS_MISS**self.vain_searches
         chance = 1.0 if self.found else missed / (missed + 1 - self.chance)
         measures = {"flow_m3h": self.flow, "chance": chance}

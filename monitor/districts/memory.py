@@ -9,14 +9,14 @@ from monitor.districts.forecast import Forecast
 from monitor.districts.hours import HourlyMeans
 from monitor.districts.leaks import Leak
 from monitor.districts.steps import SIZES, Cusum
-from monitor.districts.trend import Trend
+from monitor.districts.trend import LeakageTrend
 
 
 @dataclass
 class Memory:
     hours: HourlyMeans
     forecast: Forecast
-    trend: Trend
+    trend: LeakageTrend
     starts: Cusum
     ends: Cusum
     smallest: Floats
@@ -29,7 +29,7 @@ class Memory:
 
     @classmethod
     def starting(cls, districts: int, sensors: int) -> "Memory":
-        models = HourlyMeans.starting(sensors), Forecast.starting(districts), Trend.starting(districts)
+        models = HourlyMeans.starting(sensors), Forecast.starting(districts), LeakageTrend.starting(districts)
         tests = Cusum.starting(len(SIZES), districts), Cusum.starting(1, districts)
         return cls(*models, *tests, np.full(districts, np.nan, np.float32), np.zeros(districts, np.float32))
 
@@ -42,6 +42,6 @@ class Memory:
         forecast.today, forecast.days_seen, self.next_hour = day - 1, 0, day * 24
         self.hours, self.trend = (
             HourlyMeans.starting(self.hours.sums.values.shape[1]),
-            Trend.starting(len(self.smallest)),
+            LeakageTrend.starting(len(self.smallest)),
         )
         self.starts.evidence[:] = self.ends.evidence[:] = forecast.level[:] = 0

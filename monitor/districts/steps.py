@@ -1,10 +1,10 @@
 """Page's CUSUM test for a lasting step in each district's residuals, for several sizes of step at once.
 
-    S ← max(0, S + min(log f((r − q) / s) − log f(r / s)) / c, cap))
+    S ← max(0, S + min((log f((r − q) / s) − log f(r / s)) / c, cap))
 
-r is the hour's residual, s its spread, q the step and c the hours that weigh as one. f is Student's density with a
-heavier upper tail: flow often jumps up for some hours, which is no leak, and an hour back at the usual flow tells
-against one. The cap makes a small step prove itself through both a night and a day.
+S is in nats. r is the hour's residual, s its spread and q the step, all in m³/h, and c is how many correlated hours
+weigh as one. f is Student's density with a heavier upper tail: flow often jumps up for some hours, which is no leak,
+and an hour back at the usual flow tells against one. The cap makes a small step last through a night and a day.
 """
 
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ THRESHOLDS = THRESHOLD + 0.7 * np.log(SIZES / np.float32(0.1))
 UPPER_TAIL, LOWER_TAIL = 3, 8  # degrees of freedom
 # Flow meters alone can't tell a leak from a new draw that never stops, so a raised step's chance stays within these.
 CHANCES = 0.25, 0.85
-# In nats: the further evidence that takes it three quarters of the way from their middle to either.
+# In nats beyond the threshold: the scale on which the chance moves from the middle of that range towards an end.
 TELLING_EVIDENCE = 5.0
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
-from monitor.districts.accounts import Balance
+from monitor.districts.accounts import WeeklyBalance
 from monitor.districts.forecast import LEAST_TOWN
 from monitor.districts.leaks import Leak, Leaks, Pattern
 from monitor.districts.robust import median, spread
@@ -22,8 +22,8 @@ GROWN, SHRUNK = 1.25, 1 / 3
 
 
 @dataclass
-class Trend:
-    """Flows are in m³/h, as they would have been with the bursts that are known today."""
+class LeakageTrend:
+    """Each week's leakage in m³/h, corrected as if today's bursts had always been there."""
 
     leakage: Floats
     """(weeks, districts), the latest last."""
@@ -35,12 +35,12 @@ class Trend:
     """The leakage from which a district's open rise is measured."""
 
     @classmethod
-    def starting(cls, districts: int) -> "Trend":
+    def starting(cls, districts: int) -> "LeakageTrend":
         unknown = np.full(districts, np.nan)
         return cls(np.tile(unknown, (WEEKS, 1)), unknown.copy(), np.zeros(districts, bool), unknown.copy())
 
     def shift(self, district: int, step: float, latest: bool = True) -> None:
-        """Allow for a burst that began or ended. Without `latest`, the latest week has done so already."""
+        """Correct the past for a burst that began or ended. Without `latest`, the latest week already shows it."""
         self.leakage[: None if latest else -1, district] += step
         self.lowest[district] += step
         if latest:
@@ -51,7 +51,7 @@ class Trend:
         self.leakage[:, district] = self.night_flow[district] = self.lowest[district] = np.nan
         self.disturbed[district] = True
 
-    def add(self, week: Balance, weeks_passed: int) -> None:
+    def add(self, week: WeeklyBalance, weeks_passed: int) -> None:
         unusable = self.disturbed | np.isnan(week.leakage)
         blanks = np.full((min(weeks_passed, WEEKS) - 1, len(unusable)), np.nan)
         self.leakage = np.vstack([self.leakage, blanks, np.where(unusable, np.nan, week.leakage)])[-WEEKS:]
@@ -77,7 +77,7 @@ class Trend:
         lowest = np.fmin.reduce(spells, axis=0)
         flows = self.leakage[-SPELL:].min(axis=0) - lowest
         inflow = np.where(inflow > 0, inflow, np.nan)
-        # What the middling district has risen by over the same weeks is the season's night use.
+        # What the median district has risen by over the same weeks is put down to the season's night use.
         season = np.maximum(np.nan_to_num(median(((spells[-1] - spells[::-1]) / inflow).T, LEAST_TOWN)), 0)
         noise = spread(np.diff(self.leakage, axis=0), SPELL + 1)
         risen = flows - season[weeks_ago] * inflow > np.maximum(LEAST_SHARE * inflow, LEAST_SPREADS * noise)

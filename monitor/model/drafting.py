@@ -40,10 +40,14 @@ _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 
 @dataclass
 class _Row:
+    """One series of the readings, and what is guessed about it."""
+
     sensor: str
     size: float
     """The upper quartile of its values' magnitudes, since a pump may often be off."""
     unit: str
+    is_zero: bool
+    """Whether all its values are 0, as are both the flow and the on/off status of a standby pump."""
     kind: SensorKind | None = None
     element: str = ""
     guessed: list[str] = field(default_factory=list)
@@ -67,7 +71,8 @@ def draft_sensors(
         raise InputError(f"{tables[0].name} has no column of numbers beside its times")
     if network is None:
         for row in rows:
-            row.kind = _kind(row, [SensorKind.FLOW, SensorKind.PRESSURE, SensorKind.DEMAND])
+            kinds = [SensorKind.FLOW, SensorKind.PRESSURE, SensorKind.DEMAND]
+            row.kind = _kind(row, kinds, kinds)
             row.element = row.sensor if row.kind == SensorKind.FLOW else ""
             row.guessed.append("element: name its district" + "; unit: fill it in" * (not row.unit))
     else:
@@ -79,6 +84,7 @@ def draft_sensors(
         for row in rows:
             _locate(row, ids, catalogue.default_kind)
         _guess_units([row for row in rows if row.kind and row.element and not row.unit], domain, parsed, catalogue)
+    rows = [row for row in rows if row.kind or not row.is_zero]
     cells = [(row.sensor, str(row.kind or ""), row.element, row.unit, "; ".join(row.guessed)) for row in rows]
     return pd.DataFrame(cells, columns=[*COLUMNS, "guessed"])
 
@@ -111,8 +117,10 @@ def _row(name: str, cells: "pd.Series", units: Sequence[str], decimal: str) -> I
         bare, inside = zip(*map(split_unit, cells.astype(str)), strict=True)
         cells, units = pd.Series(bare), [*units, *bare[:3], *inside]
     sizes = pd.Series(np.abs(parse_numbers(cells, decimal)[0]))
-    if (sizes.notna().any() or not len(cells)) and not (sizes.isin([0, 1]).all() and sizes.any()):
-        yield _Row(name, float(sizes.quantile(0.75)), next((unit.strip() for unit in units if is_unit(unit)), ""))
+    is_zero = bool(len(cells)) and bool((sizes == 0).all())
+    if not len(cells) or is_zero or (sizes.notna().any() and not sizes.isin([0, 1]).all()):
+        unit = next((unit.strip() for unit in units if is_unit(unit)), "")
+        yield _Row(name, float(sizes.quantile(0.75)), unit, is_zero)
 
 
 def _locate(row: _Row, ids: Mapping[SensorKind, Mapping[str, str]], default: SensorKind) -> None:
@@ -135,11 +143,13 @@ def _locate(row: _Row, ids: Mapping[SensorKind, Mapping[str, str]], default: Sen
     row.guessed.append("element: no id in the name; fill it in, or delete the row")
 
 
-def _kind(row: _Row, kinds: Sequence[SensorKind], fallbacks: Sequence[SensorKind] | None = None) -> SensorKind | None:
+def _kind(row: _Row, kinds: Sequence[SensorKind], fallbacks: Sequence[SensorKind]) -> SensorKind | None:
     """By the tag's words, among the kinds that its unit allows. Failing that, the first fallback that it allows."""
     allowed = [kind for kind in kinds if not row.unit or _measures(kind, row.unit)]
     named = [k for k, words in _TAG_WORDS.items() if k in allowed and re.search(rf"\b({words})\b", _key(row.sensor))]
-    return next((kind for kind in [*named, *(kinds if fallbacks is None else fallbacks)] if kind in allowed), None)
+    if row.is_zero and not row.unit:  # nothing but its name can show that it is a measurement
+        fallbacks = ()
+    return next((kind for kind in [*named, *fallbacks] if kind in allowed), None)
 
 
 def _guess_units(rows: Sequence[_Row], domain: Domain[Any, Any], network: object, catalogue: Catalogue) -> None:

@@ -31,7 +31,7 @@ from monitor.model.store import check_destination, name_faults
 
 
 @dataclass(frozen=True)
-class Survey:
+class UnfittedModel:
     """A network and its sensors, read and checked but not fitted."""
 
     site: Site
@@ -81,7 +81,8 @@ def survey(
     method: str | None = None,
     districts: "TableSource | None" = None,
     earlier: Site | None = None,
-) -> Survey:
+) -> UnfittedModel:
+    """Read and check the inputs of `fit`, and report all their faults at once."""
     with nullcontext() if network is None else network_file(network) as path:
         domain = domain_of(path) if path else domain_without_network()
         if earlier and earlier.domain == domain.name:
@@ -97,7 +98,7 @@ def survey(
             faults.append("a table of districts is for a model with no network file")
         with _together(faults):
             parsed, listed = _network(domain, path, sensors) if path else _districts(sensors, districts)
-    return Survey(Site(domain.name, name, zone, method, listed), parsed)
+    return UnfittedModel(Site(domain.name, name, zone, method, listed), parsed)
 
 
 def place(network: NetworkSource, count: int, *, sensors: "TableSource | None" = None) -> Placement:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Data:
+    """The content of a model's data file. The domain says which types the two parts have."""
+
     network: bytes
     parameters: bytes
 

@@ -22,7 +22,7 @@ class ReplayState:
     """Which recent values have been used, so that an export that overlaps adds only what is new."""
     obeyed: list[tuple[Micros, bytes]] = field(default_factory=list)
     waiting: list[tuple[Micros, bytes]] = field(default_factory=list)
-    """Commands with their times, in their JSON form. These are later than the latest reading."""
+    """Both hold commands in their JSON form, with their times. Those that wait are later than the latest reading."""
 
     @classmethod
     def read(cls, path: Path) -> "ReplayState | None":

@@ -81,7 +81,7 @@ class Replay:
         if self._state.source != site.source:
             raise InputError(f"{state} is the state of {self._state.source}, and the model is of {site.source}")
         if commands is not None:
-            self._announce(commands)
+            self._queue(commands)
         self.remarks: list[str] = []
         """What the user should know, such as a command that was refused."""
 
@@ -94,8 +94,8 @@ class Replay:
     def status(self) -> Status:
         return self._detector.status()
 
-    def _announce(self, commands: "CommandsSource") -> None:
-        """Add those that earlier runs have not seen, so that one table can grow from day to day."""
+    def _queue(self, commands: "CommandsSource") -> None:
+        """Add the commands that earlier runs have not seen, so that one table can grow from day to day."""
         if isinstance(commands, Sequence) and not isinstance(commands, str):
             timed = [(local_micros(moment, self._zone), command) for moment, command in commands]
         else:

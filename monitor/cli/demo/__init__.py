@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.options import parse_seconds, require_faust
+from monitor.cli.process import require_faust
+from monitor.cli.times import parse_seconds
 from monitor.core.errors import InputError
 
 LONGEST_SECONDS = 6 * 3600

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import typer
 
-from monitor.cli.options import parse_time
+from monitor.cli.times import parse_time
 from monitor.core.files.writing import write_rows
 from monitor.model.fitting import fit, survey
 from monitor.model.model import Model

@@ -20,8 +20,8 @@ import typer
 from aiohttp import web
 
 from monitor.cli.demo.preparing import prepare_city
-from monitor.cli.options import parse_time
 from monitor.cli.output import clock_face, event_line
+from monitor.cli.times import parse_time
 from monitor.core.runtime.serving import serving
 from monitor.core.telemetry.readings import Readings
 from monitor.incidents.agent import run_agent

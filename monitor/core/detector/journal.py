@@ -30,6 +30,7 @@ class Switching:
 class Journal:
     book: AnomalyBook
     time: Micros | None = None
+    """Of the latest frame."""
     planned_works: list[PlannedWork] = field(default_factory=list)
     switchings: list[Switching] = field(default_factory=list)
     """The earliest first."""
@@ -66,6 +67,7 @@ class Journal:
             works[:] = [replace(work, until=min(work.until, after)) for work in works if work.start < after]
 
     def forget_works(self, backfill_span: Micros) -> None:
+        """Drop the work that ended too long ago for any late or revisited reading to fall into it."""
         now = self.time or 0
         self.planned_works = [work for work in self.planned_works if work.until > now - backfill_span]
         self.local_works = [work for work in self.local_works if work.until > now - LOCAL_WORK_KEPT]
@@ -79,7 +81,7 @@ class Journal:
         insort(self.switchings, Switching(command, max(command.start or 0, now)), key=attrgetter("due"))
 
     def switch_due(self, time: Micros, switch: Callable[[str, bool, Micros], bool | None]) -> None:
-        """Start and end the switchings that are due by a time."""
+        """Start and end the switchings that are due by a time. `switch` is the detector's `_switch`."""
         while self.switchings and self.switchings[0].due <= time:
             switching = self.switchings.pop(0)
             command = switching.command

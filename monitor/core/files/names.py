@@ -19,7 +19,12 @@ _SPREADSHEET_INTEGER = re.compile(r"^(\d+)[.,]0+$")
 def fold(name: str) -> str:
     """Drop what a person wouldn't count as a difference: letter case, spacing and a spreadsheet's `.0`."""
     plain = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).replace("_", " ").split()).casefold()
-    return _SPREADSHEET_INTEGER.sub(r"\1", plain)
+    return without_point(plain)
+
+
+def without_point(name: str) -> str:
+    """Turn `243.0` back into the id `243`, which pandas and spreadsheets take for a number."""
+    return _SPREADSHEET_INTEGER.sub(r"\1", name)
 
 
 def from_other_end(branch: str) -> str:

@@ -1,4 +1,4 @@
-"""Somewhere to put arrays down, so that memory doesn't grow with the length of a file."""
+"""Arrays that spill to disk, so that memory doesn't grow with the length of a file."""
 
 import os
 import tempfile

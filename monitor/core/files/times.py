@@ -40,8 +40,12 @@ _HEADING_ZONE = re.compile(r"(?:UTC|GMT)(?: ?([-+]) ?(\d\d?):?(\d\d)?(?![\d:]|\)
 def parse_times(cells: "pd.Series", table: str, timezone: str, heading: str = "") -> list[Micros]:
     """Read a few times at once."""
     column = TimeColumn(table, SpillBuffer(), TableFormat())
-    column.add(cells, heading)
-    return [int(time) for time in column.finish(timezone)[0]()]
+    try:
+        column.add(cells, heading)
+        return [int(time) for time in column.finish(timezone)[0]()]
+    except InputError as error:  # the options that it names are for readings alone
+        cause = re.split(r"; give|; fit with|\. Give", error.summary)[0]
+        raise InputError(f"{cause}; write times as 2025-03-01 14:30", error.faults) from None
 
 
 class TimeColumn:

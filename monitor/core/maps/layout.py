@@ -17,6 +17,7 @@ STRESS_ROUNDS = 60
 
 
 def drawn(assets: Assets, sensors: Sequence[Sensor]) -> Assets:
+    """Return the assets with coordinates for every node, and a mark for each sensor."""
     index = {node.id: position for position, node in enumerate(assets.nodes)}
     ends = np.array([(index[link.start], index[link.end]) for link in assets.links], np.int64).reshape(-1, 2)
     given = np.array([(node.x, node.y) for node in assets.nodes], np.float64)
@@ -35,6 +36,10 @@ def drawn(assets: Assets, sensors: Sequence[Sensor]) -> Assets:
 
 
 def _completed(points: Floats, ends: Ints) -> Floats:
+    """Fill in the NaN rows of `points` (nodes, 2). `ends` (links, 2) has the nodes of each link.
+
+    An island with no coordinates at all is laid out to the right of the rest, with links of the usual length.
+    """
     known = np.isfinite(points.sum(axis=1))
     graph = sparse.csr_array((np.ones(len(ends)), (ends[:, 0], ends[:, 1])), shape=(len(points), len(points)))
     graph = ((graph + graph.T) > 0).astype(np.float64)
@@ -47,9 +52,9 @@ def _completed(points: Floats, ends: Ints) -> Floats:
         part = sparse.csr_array(graph[members][:, members])
         if (fixed := known[members]).any():
             # Each node without coordinates goes to the middle of its neighbours.
-            pull = sparse.csr_array(sparse.diags_array(part.sum(axis=1)) - part)[~fixed]
-            anchors = np.asarray(pull[:, fixed] @ points[members[fixed]], np.float64)
-            points[members[~fixed]] = splu(pull[:, ~fixed].tocsc()).solve(-anchors)
+            laplacian = sparse.csr_array(sparse.diags_array(part.sum(axis=1)) - part)[~fixed]
+            anchors = np.asarray(laplacian[:, fixed] @ points[members[fixed]], np.float64)
+            points[members[~fixed]] = splu(laplacian[:, ~fixed].tocsc()).solve(-anchors)
         else:
             shape = _laid_out(part) * unit
             points[members] = shape - shape.min(axis=0) + corner
@@ -74,7 +79,7 @@ def _laid_out(graph: sparse.csr_array) -> Floats:
     centred = hops**2 - (hops**2).mean(axis=0)
     points = np.linalg.svd(centred - centred.mean(axis=1, keepdims=True), full_matrices=False)[0][:, :2]
     points *= hops.max() / np.ptp(points, axis=0).max()
-    points += np.random.default_rng(0).normal(0, 0.1, points.shape)  # parts nodes that the pivots can't tell apart
+    points += np.random.default_rng(0).normal(0, 0.1, points.shape)  # separates nodes with the same hops to all pivots
 
     links, (nodes, columns) = graph.tocoo(), np.nonzero(hops)
     own, other = np.concatenate([links.row, nodes]), np.concatenate([links.col, np.array(pivots)[columns]])

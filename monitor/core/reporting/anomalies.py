@@ -34,7 +34,9 @@ class Anomaly:
     subject: str
     finding: Finding
     announced: Micros
+    """The time of its latest event."""
     announcements: int = 0
+    """How many events it has had."""
     acknowledged: bool = False
     outcomes: tuple[CallOut, ...] = ()
 
@@ -51,7 +53,7 @@ class AnomalyBook:
         """Raise an anomaly and return its subject."""
         network = network_of(self.source)
         elements = [candidate.element for candidate in finding.candidates[:1]]
-        tags = (_digest(self.source, finding.kind, int(time), *elements, twin).hex[:12] for twin in count())
+        tags = (_digest(self.source, finding.kind, int(time), *elements, attempt).hex[:12] for attempt in count())
         subject = next(name for tag in tags if (name := f"{network}/{finding.kind}/{tag}") not in self.anomalies)
         self.anomalies[subject] = Anomaly(subject, rounded(finding), int(time))
         self._announce(time, subject, Stage.RAISED)
@@ -71,6 +73,7 @@ class AnomalyBook:
             self._announce(time, subject, Stage.UPDATED)
 
     def remind(self, time: Micros) -> None:
+        """Restate the anomalies that have had no event for some days."""
         for anomaly in self.listed():
             if time - anomaly.announced >= REMIND_AFTER:
                 self._announce(time, anomaly.subject, Stage.UPDATED)
@@ -94,6 +97,7 @@ class AnomalyBook:
         return [self.anomalies[subject] for subject in sorted(self.anomalies)]
 
     def last_events(self) -> list[Event]:
+        """Make each open anomaly's latest event again, with its id."""
         return [self._event(each, Stage.UPDATED if each.announcements > 1 else Stage.RAISED) for each in self.listed()]
 
     def take_events(self) -> list[Event]:

@@ -57,7 +57,7 @@ def unseal(stored: bytes, magic: bytes, latest_version: int, expected: type[T]) 
 
 
 def _check_fields(stored: object, value: Any) -> None:
-    """Walk what was stored beside what it became."""
+    """Compare the stored maps with the objects that they were decoded into, and refuse a field that was dropped."""
     pairs: Iterable[tuple[object, object]] = ()
     if isinstance(stored, list) and isinstance(value, list | tuple):
         pairs = zip(stored, value, strict=False)

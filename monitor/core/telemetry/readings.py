@@ -41,6 +41,7 @@ class Readings:
     def scaled(self, factors: Floats) -> "Readings":
         """Convert to inside units, and blank the values that are no measurement."""
         values = np.array(self.values, np.float64, order="C")
+        # No code is smaller than 999, so most batches need no search for them.
         if values.size and not max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) < 999:
             values[np.isin(values, NO_VALUE_CODES) | (np.abs(values) > LARGEST_VALUE)] = np.nan
         values *= factors

@@ -60,7 +60,7 @@ class Site:
     method: str
     sensors: tuple[Sensor, ...]
     usual_sizes: tuple[float, ...] = field(default=(), compare=False)
-    """Of each sensor's values when the model was fitted, by which a later file in another unit is told."""
+    """Of each sensor's values at the fit, so that later values in another unit show. See `screening.sizes`."""
     table_format: TableFormat = field(default_factory=TableFormat, compare=False)
 
     @property

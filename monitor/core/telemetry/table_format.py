@@ -50,7 +50,7 @@ class TableFormat:
         return datetime.fromisoformat(self.time_start)
 
     def over(self, earlier: "TableFormat") -> "TableFormat":
-        """Add what was said earlier, and is not said anew."""
+        """Fill in the empty fields from an earlier format. New quality codes replace both of its lists."""
         said = {field.name: value for field in fields(self) if (value := getattr(self, field.name))}
         if self.bad_quality or self.good_quality:
             earlier = replace(earlier, bad_quality=(), good_quality=())

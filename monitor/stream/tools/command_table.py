@@ -7,7 +7,7 @@ import pandas as pd
 from monitor.core.clock import Micros
 from monitor.core.commands import Command
 from monitor.core.errors import InputError
-from monitor.core.files.names import fold
+from monitor.core.files.names import fold, without_point
 from monitor.core.files.records import read_records
 from monitor.core.files.tables import TableSource
 from monitor.core.files.times import parse_times
@@ -50,4 +50,4 @@ def _command(cells: "pd.Series[str]", time: Micros, until: Micros | None) -> Com
     if action in _TAKE_LISTS:
         elements = [element for cell in elements for element in re.split(r"[\s,;]+", cell)]
     words = [*(cells[title] for title in _ANOMALY), *elements, cells["value"]]
-    return command_of(action, [word for word in words if word], time, until, cells["note"])
+    return command_of(action, [without_point(word) for word in words if word], time, until, cells["note"])

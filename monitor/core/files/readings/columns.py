@@ -71,6 +71,7 @@ class ColumnFinder:
         return len({self._titled(cell)[0] for cell in row} - {None}) + 2 * time + 2 * (sensor and value)
 
     def find(self, table: str, header: Sequence[str]) -> Columns:
+        """A table is long if it has a sensor and a value column, and no column that is named after a sensor."""
         ignored = {fold(title) for title in self.said.ignore_columns}
         titled = {at: self._titled(cell) for at, cell in enumerate(header) if fold(cell) not in ignored}
         sensors = {position: sensor for position, (sensor, _) in titled.items() if sensor is not None}
@@ -88,7 +89,7 @@ class ColumnFinder:
         else:
             values = [ValueColumn(value, None, titled[value][1] if is_unit(titled[value][1]) else "", quality)]
             used = {sensor, value, unit, quality}
-            # A model's columns are for one system's long tables. A slip in one of them must not pass as another system.
+            # If none of the named columns is there, the table is of another system. If only some are, it is a slip.
             absent = [f"--{role}-column {title!r}" for role, title in self._named.items() if _word(title) not in words]
             if 0 < len(absent) < len(self._named):
                 raise InputError(f"{table} has no {' and no '.join(absent)}; it has {', '.join(map(repr, header))}")

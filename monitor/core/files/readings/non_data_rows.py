@@ -20,13 +20,13 @@ class NonDataRows:
         self._positions = [column.position for column in columns]
         self._titles = [fold(table.header[position]) for position in self._positions]
         above = ["".join(table.above[position : position + 1]).strip(" -") for position in self._positions]
-        # Anything else up there makes the row a title or a description.
+        # The row above the header gives units only if it holds nothing else.
         only_units = all(map(is_unit, filter(None, above)))
         self.units = [column.unit or (word if only_units else "") for column, word in zip(columns, above, strict=True)]
         """Of each value column, as its title or a row above the readings has it."""
 
     def among(self, untimed: pd.DataFrame, labels: "pd.Series", time_title: str, leading: int) -> list[int]:
-        """Pick them from rows with no time. `labels` stand in the times' place, and `leading` rows precede any time."""
+        """Pick them from rows whose time cell has one of `labels`. The first `leading` come before any reading."""
         headers = (labels == time_title) & bool(time_title)
         found: list[int] = labels.index[labels.str.match(_SUMMARY) | headers].tolist()
         cells = untimed[self._positions]

@@ -38,7 +38,7 @@ class Quality:
         return bad.to_numpy(bool)[codes]
 
     def finish(self) -> None:
-        """Codes differ between systems, so they aren't guessed. One that never changes marks no value out."""
+        """Refuse codes such as 0 and 192, which differ between systems. Warn of words, and of a single code."""
         for column, unknown in self._unknown.items():
             said = f"{self._table.name}: the column {self._table.header[column]!r} has {', '.join(sorted(unknown))}"
             advice = "say which are bad with --bad-quality, or good with --good-quality"
@@ -50,27 +50,21 @@ class Quality:
 
 def check_unused(table: Table, columns: Columns, rows: pd.DataFrame) -> None:
     """Refuse a column that plainly holds qualities or units, and warn of any other that may."""
-    doubtful = []
+    doubtful, is_long = [], columns.sensor is not None
     for column in columns.others:
-        title, cells = (
-            table.header[column],
-            {fold(cell) for cell in distinct_texts(rows[column][:ROWS_SAMPLED])[1]} - {""},
-        )
-        # Another sensor's column may hold `Bad` or have a quality of its own, so a wide table's needs more to show.
-        is_ours = columns.sensor is not None or not re.search(r".[\W_](quality|status)", fold(title))
-        if is_ours and any(_GOOD.match(cell) or (columns.sensor is not None and _BAD.match(cell)) for cell in cells):
-            role = "quality"
-        elif columns.sensor is not None and cells and all(map(is_unit, cells)):
-            role = "unit"
-        else:
-            doubtful += [repr(title)] * bool(
-                len(cells) > 1 and is_ours and (columns.sensor is not None or _QUALIFIER.search(fold(title)))
+        title, cells = table.header[column], set(map(fold, distinct_texts(rows[column][:ROWS_SAMPLED])[1])) - {""}
+        if not is_long and re.search(r".[\W_](quality|status)", fold(title)):
+            continue  # it belongs to a sensor that the model lacks
+        # In a wide table, `Bad` may stand in the column of such a sensor.
+        is_quality = any(_GOOD.match(cell) or (is_long and _BAD.match(cell)) for cell in cells)
+        if is_quality or (is_long and cells and all(map(is_unit, cells))):
+            role = "quality" if is_quality else "unit"
+            raise InputError(
+                f"{table.name}: the column {title!r} seems to hold each value's {role}; "
+                f"give it as --{role}-column, or as --ignore-column"
             )
-            continue
-        raise InputError(
-            f"{table.name}: the column {title!r} seems to hold each value's {role}; "
-            f"give it as --{role}-column, or as --ignore-column"
-        )
+        if len(cells) > 1 and (is_long or _QUALIFIER.search(fold(title))):
+            doubtful.append(repr(title))
     if doubtful:
         advice = "If one marks bad values, give it as --quality-column; otherwise as --ignore-column"
         warnings.warn(f"{table.name}: {', '.join(doubtful)} is not used. {advice}", InputWarning, stacklevel=1)

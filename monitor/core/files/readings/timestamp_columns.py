@@ -57,6 +57,7 @@ class TimestampColumns:
                 )
 
     def _settle(self, rows: pd.DataFrame) -> None:
+        """Find a time of day beside a column of dates, and further time columns between the sensors."""
         self._settled, first = True, self._columns[0]
         if len(self._columns) == 1 and first + 1 in self.columns.others:
             clocks = matching(rows[first + 1], _ONLY_CLOCK)
