@@ -8,7 +8,9 @@ import numpy as np
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import Micros
 from monitor.core.reporting.events import Candidate
-from monitor.water.calibration.fitting import Calibration, Diagnosis, SteadyLeak, bases
+from monitor.water.calibration.basis import bases
+from monitor.water.calibration.fitting import Calibration, Diagnosis
+from monitor.water.calibration.steady_leaks import SteadyLeak
 from monitor.water.estimation import field as knowledge
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.estimator import Estimator

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from monitor.core.clock import DAY, Micros
 from monitor.core.runtime.progress import progress
 from monitor.core.telemetry.readings import Readings
-from monitor.water.calibration.fitting import CONVINCING, LONGEST_FIT, Calibration, Diagnosis, SteadyLeak, calibrate
+from monitor.water.calibration.fitting import CONVINCING, LONGEST_FIT, Calibration, Diagnosis, calibrate
+from monitor.water.calibration.steady_leaks import SteadyLeak
 from monitor.water.estimation import field
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.estimator import Estimate, Estimator

@@ -8,10 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.core.arrays import Floats
+from monitor.core.clock import DAY, Micros
+from monitor.water.calibration.priors import Priors
+from monitor.water.twin.cache import OperatingPoints
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.linearisation import Baseline, Linearisation
+from monitor.water.twin.precision import single
 
 # Leaks' coordinates leave out at most this share of the signatures' energy.
 LEFT_OUT = 1e-3
-# There are at most so many coordinates of either kind for each channel, and in all.
+# Leaks, and errors, each get at most this many coordinates a channel, and at most this many in all.
 PER_CHANNEL = 2.0
 MOST_COORDINATES = 120
 # An error that gives less than this χ² in a day is left to the noise.
@@ -23,13 +29,34 @@ class LeakBasis:
     nodes: Floats
     """(coordinates, nodes): 1 m³/h at each node. Its squared length is the χ² that it causes in a day."""
     lift: Floats
-    """(nodes, coordinates): losses that have each coordinate alone."""
+    """(nodes, coordinates): the m³/h lost at each node for one unit of each coordinate; `nodes @ lift` is I."""
 
 
-def leak_basis(daily: Floats, channels: int) -> LeakBasis:
+def bases(
+    instruments: Instruments, baseline: Baseline, points: OperatingPoints, slot: Micros
+) -> tuple[LeakBasis, Floats]:
+    """Return the coordinates of leaks, and the directions of the links' errors (links, coordinates).
+
+    Both are principal components of the whitened sensitivities at these operating points. Each point is weighted
+    by the root of the slots that it serves in a day, so that a column's squared length is a day's χ².
+    """
+    instruments.hydraulics.adjust(baseline.link_errors, baseline.switched)
+    priors = Priors(instruments)
+    spreads, to_losses, to_errors = single(priors.spreads[priors.links]), [], []
+    for inputs, mode, uses in zip(points.inputs, points.modes, points.uses, strict=True):
+        linear = Linearisation(instruments, baseline, inputs, mode)
+        daily = single(linear.whitener * np.sqrt(uses / sum(points.uses) * DAY / slot))
+        to_losses.append(daily @ linear.to_loss())
+        to_errors.append(daily @ linear.to_error() * spreads)
+    directions = _error_directions(np.vstack(to_errors), instruments.channels)
+    return _leak_basis(np.vstack(to_losses), instruments.channels), directions * spreads[:, None]
+
+
+def _leak_basis(daily: Floats, channels: int) -> LeakBasis:
     """Take a day's whitened sensitivities (rows, nodes)."""
     sizes = np.linalg.norm(daily, axis=0)
-    # Each node counts alike, so that zones where leaks show faintly keep their coordinates.
+    # Columns are scaled to one length, so that zones where leaks show faintly keep their coordinates. Those that
+    # hardly show at all are mostly rounding, and stay short.
     sizes = np.maximum(sizes, 0.05 * np.median(sizes) + 1e-9)
     strengths, axes = _principal(daily / sizes, channels)
     energy = np.sum((daily / sizes) ** 2)
@@ -38,7 +65,7 @@ def leak_basis(daily: Floats, channels: int) -> LeakBasis:
     return LeakBasis((axes * strengths).T * sizes, (axes / strengths / sizes[:, None]).astype(np.float32))
 
 
-def error_directions(daily: Floats, channels: int) -> Floats:
+def _error_directions(daily: Floats, channels: int) -> Floats:
     """Return the orthonormal directions (errors, coordinates) that show most, among errors of unit variance."""
     strengths, axes = _principal(daily, channels)
     return np.asarray(axes[:, : max(1, np.count_nonzero(strengths**2 > FAINTEST_ERROR))], np.float32)

@@ -22,20 +22,28 @@ DISTRICT_DEMAND = 0.15
 # Elevations and sensors' zeros.
 HEAD_OFFSET_M = 0.5
 METER_GAIN = 0.015
-# These are shares of the network's demand: a flow meter's zero, the small steady leaks' scatter from node to node,
-# their sum, and one leak.
+# The next four are shares of the network's demand. This is a flow meter's zero.
 FLOW_OFFSET_SHARE = 0.003
+# The loss at one node is this over junctions^0.75, and the even background loss of all nodes together is the second.
 LOSS_SHARE = 0.06
 BACKGROUND_SHARE = 0.1
+# The size of a new leak.
 LEAK_SHARE = 0.08
 # No error is fitted beyond this many deviations.
 FARTHEST = 8.0
 
 
 class Priors:
-    """For one vector of link errors, demand factors, losses, offsets and gains.
+    """The prior of the vector of errors, whose `parts` are these:
 
-    Its covariance is diag(spreads²) + shared·sharedᵀ, where each column of `shared` is an error that many have at once.
+    links    as `Hydraulics.adjust` takes them
+    demands  the factor on each entry of unmetered demand, less 1
+    losses   m³/h at each node
+    offsets  m or m³/h for each gauge
+    gains    the share that each flow meter reads too high
+
+    Its covariance is P = diag(spreads²) + shared·sharedᵀ, where a column of `shared` is an error that many have
+    at once.
     """
 
     def __init__(self, instruments: Instruments) -> None:
@@ -72,20 +80,22 @@ class Priors:
         ).toarray()
 
     def covariance_through(self, sensitivities: Floats) -> Floats:
+        """Return S·P·Sᵀ for S (rows, errors)."""
         alone, together = sensitivities * self.spreads, (sensitivities @ self._shared).astype(float)
         return np.asarray(alone @ alone.T + together @ together.T)
 
     def times_covariance(self, vector: Floats) -> Floats:
+        """Return P·vector."""
         return np.asarray(self.spreads**2 * vector + self._shared @ (vector @ self._shared))
 
     def bounded(self, values: Floats) -> Floats:
-        """Keep what goes into EPANET within reason. An offset may be any size."""
+        """Clip the errors, so that a wrong reading can't make an absurd network. Losses and offsets may be any size."""
         limits = FARTHEST * self.spreads
         limits[self.losses.start : self.gains.start] = np.inf
         return np.asarray(np.clip(values, -limits, limits))
 
     def as_noise(self, variances: Floats) -> Floats:
-        """Return the variances of noise for a twin that is not calibrated yet."""
+        """Widen the variances of noise by the errors of pipes and gauges, for a twin that is not calibrated yet."""
         instruments, widened = self._instruments, variances.copy()
         widened[noise.PIPES] = PIPE_RESISTANCE**2 + AGEING**2
         widened[-instruments.channels :][: len(instruments.head_nodes)] = HEAD_OFFSET_M**2

@@ -13,92 +13,129 @@ from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.linearisation import UNKNOWN_SENSOR, Amendment, Baseline, Linearisation
 from monitor.water.twin.missing import Gaps
 from monitor.water.twin.noise import Scatter
+from monitor.water.twin.operating_point import ROOMY_CACHE
 from monitor.water.twin.precision import single
 from monitor.water.twin.profile import TIERS, DemandProfile, hour_of
 from monitor.water.twin.slots import Slots
 
-# Slots are pooled by tier and by mode into about this many rows, which sets the cost of calibration.
+# Slots are pooled by their level of demand and by mode into about this many rows, which sets the cost of a step.
 MOST_ROWS = 900
 MOST_MODES = 4
-# Errors that never average out limit a pool to the weight of this many slots.
+# Some errors never average out, so a pool counts as no more than this many slots.
 MOST_WEIGHT = 400
-# Noise is what is left about the mean of this long, so that a leak in the history does not count as noise.
+# Noise is measured about the mean of each span of this length, so that a leak in the history does not count as noise.
 NOISE_SPAN = 3 * DAY
-# Noise is learned at the most used operating points: as many as cost this many multiplications to invert.
+# Noise is learned at the busiest operating points: this number over channels³, which is what each costs.
 NOISE_EFFORT = 1e7
 # A slot whose χ² is more than this many times the median's is an outlier.
 OUTLYING = 4.0
+# The twin compares this many slots at once.
 CHUNK = 168
-# The busiest operating points stand for all: as many as have about this many channels together.
+# The bases are made from the busiest operating points: this number over that of the channels.
 BUSIEST_ROWS = 1200
+
+SwitchStates = frozenset[bytes]
+"""Combinations of open and closed switches, each as the bytes of that part of a mode."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Each row is a whitened mean of slots. Columns are links' errors, demand factors, losses, offsets, gains."""
+    """Slots of like demand and mode form a *pool*. Its whitened mean gives one row for each channel."""
 
     residuals: Floats
+    """(rows,)"""
     sensitivities: Floats
+    """(rows, errors), with the errors laid out as in `Priors`."""
     per_demand: Floats
     """(pools, 1 + demand modes, channels): the rows' answer to the scale of demand, and to each mode."""
     scatters: list[Scatter]
     times: Ints
+    """Of the slots that EPANET solved."""
     scales: Floats
     amounts: Floats
+    """As fitted to each slot: the scale of demand (slots,), and the amounts of the demand modes (slots, modes)."""
     misses: Floats
     """(slots, channels): measured less modelled, in the channels' units; NaN where missing."""
     explained: float
     """How many slots were solved and are no outliers."""
     lag_correction: float
+    """The least-squares change of the lag that `Balance` takes."""
     shape_evidence: Floats
-    """As `reshaped` takes it."""
+    """(24, patterns, patterns + 1): the normal equations for the patterns' errors at each hour, for `reshaped`."""
     pressures: Floats
+    """(nodes,): the means, in m."""
     points: OperatingPoints
     """Those that served most, the busiest first."""
+    switch_states: SwitchStates | None
+    """Those that the slots were in, if the network is so large that later surveys should try no others."""
 
 
 def survey(
-    instruments: Instruments, baseline: Baseline, profile: DemandProfile, modes: Mask, lag: float, slots: Slots
+    instruments: Instruments,
+    baseline: Baseline,
+    profile: DemandProfile,
+    modes: Mask,
+    lag: float,
+    slots: Slots,
+    switch_states: SwitchStates | None = None,
 ) -> Survey | None:
     """Return nothing if EPANET solves none of the slots."""
-    cache = LinearisationCache(instruments, baseline, OperatingPoints())
-    twin, recent, pools = (
-        Twin(cache, profile, modes, lag),
-        Recent.starting(instruments, modes[0]),
-        _Pools(instruments, profile),
-    )
-    waiting, as_it_is = [], Amendment.none(instruments)
-    size = min(CHUNK, cache.capacity // 2)
+    cache = _LimitedCache(instruments, baseline, switch_states)
+    twin, pools = Twin(cache, profile, modes, lag), _Pools(instruments, profile)
+    recent, waiting, unamended = Recent.starting(instruments, modes[0]), [], Amendment.none(instruments)
+    size = min(CHUNK, cache.capacity // 2)  # each slot may need a linearisation of its own
     for start in range(0, len(slots), size):
-        residuals, recent = twin.compare(slots[start : start + size], as_it_is, recent)
+        residuals, recent = twin.compare(slots[start : start + size], unamended, recent)
         waiting.append(residuals)
+        # Residuals name their linearisations by number, so they are pooled before any is dropped.
         if cache.full or start + size >= len(slots):
             pools.add(Residuals.join(waiting), cache.linearisations)
             waiting = []
             cache.thin()
-    return pools.finish()
+    return pools.finish(large=cache.capacity < ROOMY_CACHE)
 
 
-def outlier_weights(deviations: Floats) -> Floats:
-    """Weigh whitened slots (slots, channels) by how ordinary their size is."""
+class _LimitedCache(LinearisationCache):
+    """Has no solution for other states of the switches than those given. Trying them takes most of a large fit."""
+
+    def __init__(self, instruments: Instruments, baseline: Baseline, states: SwitchStates | None) -> None:
+        super().__init__(instruments, baseline, OperatingPoints())
+        self._states = states
+
+    def find(self, inputs: Floats, modes: Mask, slack: float = 1.0) -> Ints:
+        if self._states is None:
+            return super().find(inputs, modes, slack)
+        switches, found = modes[:, : len(self.instruments.hydraulics.switches)], np.full(len(inputs), -1)
+        rows = [row for row, state in enumerate(switches) if state.tobytes() in self._states]
+        found[rows] = super().find(inputs[rows], modes[rows], slack)
+        return found
+
+
+def mean_pushes(residuals: Residuals, rows: Ints, weights: Floats) -> Floats:
+    """Return (links,): the push of each link's error, in m³/h, as a weighted mean over some slots.
+
+    An error shows in proportion to the link's head loss in those slots, which may be far from the linearisation's.
+    """
+    return np.asarray((weights[rows] / weights[rows].sum()).astype(np.float32) @ residuals.error_pushes[rows])
+
+
+def _outlier_weights(deviations: Floats) -> Floats:
+    """Weigh whitened slots (slots, channels): 1 up to a limit on their χ², and (limit / χ²)² beyond."""
     sizes = (deviations**2).sum(axis=1)
     limit = OUTLYING * max(float(np.median(sizes)), deviations.shape[1])
     return np.asarray((limit / np.maximum(sizes, limit)) ** 2)
 
 
-def mean_pushes(residuals: Residuals, rows: Ints, weights: Floats) -> Floats:
-    """A link's error shows in proportion to its own head loss, which may be far from the linearisation's."""
-    return np.asarray((weights[rows] / weights[rows].sum()).astype(np.float32) @ residuals.error_pushes[rows])
-
-
-def inverse_root(covariance: Floats, limit: float = np.inf) -> Floats:
-    """Whiten a sum of slots with this covariance, counting no more than `limit` of them, and nothing that none saw."""
+def _pool_whitener(covariance: Floats) -> Floats:
+    """Whiten a sum of slots. Along each axis of its covariance, n slots count as n / (1 + n / MOST_WEIGHT)."""
     counts, axes = np.linalg.eigh(covariance)
-    counts = np.maximum(counts, 1e-3)
-    return np.asarray(axes / np.sqrt(counts * (1 + counts / limit)) @ axes.T)
+    counts = np.maximum(counts, 1e-3)  # a channel may be missing in all of them
+    return np.asarray(axes / np.sqrt(counts * (1 + counts / MOST_WEIGHT)) @ axes.T)
 
 
 class _Pools:
+    """The running sums from which a `Survey` is made."""
+
     def __init__(self, instruments: Instruments, profile: DemandProfile) -> None:
         self._instruments, self._profile = instruments, profile
         self._modes: dict[bytes, int] = {}
@@ -127,13 +164,11 @@ class _Pools:
         misses[residuals.missing[:, :channels] > 0] = np.nan
         self._slots.append((residuals.times, residuals.scales, residuals.amounts, misses))
 
-        freedom = np.zeros(len(deviations))
-        for _, rows in grouped(
-            pools + TIERS * MOST_MODES * (residuals.times // NOISE_SPAN - residuals.times[0] // NOISE_SPAN)
-        ):
-            deviations[rows] -= np.average(deviations[rows], axis=0, weights=outlier_weights(deviations[rows]))
+        freedom, spans = np.zeros(len(deviations)), residuals.times // NOISE_SPAN - residuals.times[0] // NOISE_SPAN
+        for _, rows in grouped(pools + TIERS * MOST_MODES * spans):
+            deviations[rows] -= np.average(deviations[rows], axis=0, weights=_outlier_weights(deviations[rows]))
             freedom[rows] = 1 - 1 / len(rows)
-        weights = outlier_weights(deviations)
+        weights = _outlier_weights(deviations)
         self._explained += float(weights.sum())
         for linear, rows in groups:
             raw = solve_triangular(linear.whitener, deviations[rows].T, lower=True).T * np.sqrt(weights[rows, None])
@@ -144,18 +179,19 @@ class _Pools:
             self._heads += len(rows) * linear.solution.heads
             self._points.add(linear.inputs, linear.mode, len(rows))
 
-    def finish(self) -> Survey | None:
+    def finish(self, *, large: bool) -> Survey | None:
         if not self._sums:
             return None
         residuals, sensitivities, per_demand = [], [], []
         while self._sums:
             shares, vectors, matrix = self._sums.pop(min(self._sums))
-            whitener = inverse_root(shares, MOST_WEIGHT)
+            whitener = _pool_whitener(shares)
             residuals.append(whitener @ vectors[0])
             per_demand.append(vectors[1:] @ whitener.T)
             sensitivities.append(whitener.astype(np.float32) @ matrix)
         scatters = sorted(self._scatters, key=lambda scatter: -scatter.samples)
         times, scales, amounts, misses = (np.concatenate(part) for part in zip(*self._slots, strict=True))
+        switches = len(self._instruments.hydraulics.switches)
         return Survey(
             np.concatenate(residuals),
             np.vstack(sensitivities),
@@ -170,9 +206,11 @@ class _Pools:
             self._shape_evidence,
             self._heads / len(times) - self._instruments.leak_elevations,
             self._points.busiest(max(BUSIEST_ROWS // self._instruments.channels, 1)),
+            frozenset(mode[:switches] for mode in self._modes) if large else None,
         )
 
     def _add_sums(self, linear: Linearisation, residuals: Residuals, pools: Ints, weights: Floats) -> None:
+        """Add to each pool: the covariance of its sum, its summed residuals and demands, and their sensitivities."""
         gains = linear.to_gain(residuals.flows.mean(axis=0))
         parts = [linear.to_error(), linear.to_demand_factor(), linear.to_loss(), linear.to_offset, gains]
         matrix = np.hstack(parts, dtype=np.float32)
@@ -195,12 +233,12 @@ class _Pools:
         columns = np.broadcast_to(patterns, (len(residuals), *patterns.shape))
         columns = np.concatenate([columns, residuals.white[:, None], residuals.per_scale[:, None]], axis=1)
         products = columns @ Gaps(linear, residuals.missing).seen(columns).mT
-        # What all patterns share is left to the scale of demand.
+        # The scale of demand is fitted to each slot, so its direction is projected out.
         products -= products[:, :, -1:] * products[:, -1:] / (products[:, -1:, -1:] + 1e-9)
         np.add.at(self._shape_evidence, hour_of(residuals.seconds) % 24, weights[:, None, None] * products[:, :-2, :-1])
 
     def _add_scatters(self, linear: Linearisation, deviations: Floats, missing: Floats, freedom: Floats) -> None:
-        # A channel that is in more doubt than its own noise says nothing of that noise.
+        # A channel counts as missing once its doubt is half its own noise, since it then says little of that noise.
         patterns, pattern_of = np.unique(missing > 0.5 / UNKNOWN_SENSOR, axis=0, return_inverse=True)
         for pattern, rows in grouped(pattern_of):
             if samples := float(freedom[rows].sum()):
@@ -208,6 +246,7 @@ class _Pools:
                 self._scatters.append(Scatter(linear.causes, unknown, deviations[rows], samples))
 
     def _add_lag(self, deviations: Floats, residuals: Residuals) -> None:
+        """A wrong lag leaves a tank's residual in proportion to the change of its inflow. Sum up that regression."""
         metered, channels = self._instruments.metered, self._instruments.channels
         changes = np.where(residuals.missing[:, metered:channels] > 0, 0, residuals.inflow_changes)
         self._lag_sums += np.sum(changes * deviations[:, metered:]), np.sum(changes**2)

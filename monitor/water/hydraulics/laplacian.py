@@ -11,13 +11,15 @@ from monitor.water.hydraulics.network import LinkKind, Network
 from monitor.water.hydraulics.settings import ACTIVE
 from monitor.water.hydraulics.solver import Hydraulics, Solution
 
-# Conductances in m³/h per m: of what holds a head, and of what is closed.
+# Conductances in m³/h per m: of what ties a tank or reservoir to its head, of a valve that holds a pressure, and of a
+# closed link.
+GROUNDED = 1e10
 HOLDING = 1e7
 CLOSED = 1e-7
 
 
 @dataclass(frozen=True)
-class Response:
+class Sensitivities:
     """How some heads and flows, one a row, answer small causes."""
 
     to_demand: Floats
@@ -82,7 +84,7 @@ class Laplacian:
         """The push of one unit of each link's error, as `Hydraulics.adjust` defines it."""
 
         grounding = solution.outflow_slopes.copy()
-        grounding[self._junctions :] = HOLDING * 1e3
+        grounding[self._junctions :] = GROUNDED
         self._factors = splu(
             wiring.matrix(self.by_start, self.by_end, grounding), "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1
         )
@@ -93,26 +95,32 @@ class Laplacian:
         """Answer changes of demand (cases, nodes), and of the stores' heads (cases, stores), with (cases, nodes)."""
         inflows = -demands
         if heads is not None:
-            inflows[:, self._junctions :] = HOLDING * 1e3 * heads
-        return self._solve(inflows, "N")
+            inflows[:, self._junctions :] = GROUNDED * heads
+        solved = self._factors.solve(inflows.take(self.wiring.order, axis=1).T)
+        return np.asarray(solved.T.take(self.wiring.places, axis=1))
 
     def flow_changes(self, head_changes: Floats) -> Floats:
         starts, ends = head_changes.take(self.wiring.starts, axis=1), head_changes.take(self.wiring.ends, axis=1)
         return np.asarray(self.by_start * starts - self.by_end * ends)
 
-    def response(self, nodes: Ints, flow_weights: Floats) -> Response:
+    def response(self, nodes: Ints, flow_weights: Floats) -> Sensitivities:
         """Linearise the heads at `nodes`, followed by weighted sums of flows (sums, links), with one solve a row."""
         wiring, count = self.wiring, len(nodes)
+        # The rows are many and long, so they are kept in the factors' order of nodes until the end.
+        starts, ends = wiring.places[wiring.starts], wiring.places[wiring.ends]
         rows = np.zeros((count + len(flow_weights), len(self.cut_off)))
-        rows[np.arange(count), nodes] = 1
+        rows[np.arange(count), wiring.places[nodes]] = 1
         sums, links = np.nonzero(flow_weights)
-        np.add.at(rows, (count + sums, wiring.starts[links]), flow_weights[sums, links] * self.by_start[links])
-        np.add.at(rows, (count + sums, wiring.ends[links]), -flow_weights[sums, links] * self.by_end[links])
-        to_inflow = self._solve(rows, "T")
-        to_push = to_inflow.take(wiring.ends, axis=1) - to_inflow.take(wiring.starts, axis=1)
+        np.add.at(rows, (count + sums, starts[links]), flow_weights[sums, links] * self.by_start[links])
+        np.add.at(rows, (count + sums, ends[links]), -flow_weights[sums, links] * self.by_end[links])
+        to_inflow = self._factors.solve(rows.T, "T").T  # type: ignore[call-overload]
+        to_push = to_inflow.take(ends, axis=1)
+        to_push -= to_inflow.take(starts, axis=1)
         to_push[count:] += flow_weights
-        to_head = HOLDING * 1e3 * to_inflow[:, self._junctions :]
-        return Response(-to_inflow * ~self.cut_off, to_push, to_head)
+        to_demand = to_inflow.take(wiring.places, axis=1)
+        to_head = GROUNDED * to_demand[:, self._junctions :]
+        to_demand *= -1.0 * ~self.cut_off
+        return Sensitivities(to_demand, to_push, to_head)
 
     def bypass_shares(self, links: Ints) -> Floats:
         """Return the share of a push through each link that comes back by other ways: 0 for a bridge.
@@ -121,7 +129,3 @@ class Laplacian:
         """
         pushed = self.wiring.incidence[links].toarray()
         return np.asarray(1 + self.flow_changes(self.head_changes(pushed))[np.arange(len(links)), links])
-
-    def _solve(self, right: Floats, transposed: str) -> Floats:
-        solved = self._factors.solve(right.take(self.wiring.order, axis=1).T, transposed)  # type: ignore[call-overload]
-        return np.asarray(solved.T.take(self.wiring.places, axis=1))

@@ -41,6 +41,9 @@ class LinkKind(IntEnum):
     PCV = 9
 
 
+ONE_WAY = (LinkKind.CHECKED_PIPE, LinkKind.PUMP, LinkKind.PRV, LinkKind.PSV)
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
     """Nodes and links are in EPANET's order, counted from 0. Junctions come first."""

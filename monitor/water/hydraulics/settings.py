@@ -1,6 +1,7 @@
 """The setting that each pump and valve usually works at, which the file's controls and rules may decide."""
 
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -53,6 +54,7 @@ def _commanded_settings(engine: Engine) -> list[tuple[int, float]]:
     return [(link - 1, setting) for link, setting in commands]
 
 
+@lru_cache(1)  # a command makes several `Hydraulics` of one network
 def _settings_in_use(network: Network) -> Floats:
     """Run the file under its own controls, and return (hours, links): the settings, NaN where no water flows."""
     settings = [np.full(len(network.link_ids), np.nan)]

@@ -9,6 +9,7 @@ from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.headloss import HeadLoss
 from monitor.water.hydraulics.network import LinkKind, Network, NodeKind, read_pattern
+from monitor.water.hydraulics.routes import have_routes
 from monitor.water.hydraulics.settings import working_settings
 
 # Of the summed flows. The usual 0.001 leaves millimetres of error, which is what a small leak shows.
@@ -152,8 +153,11 @@ class Hydraulics:
                 set_node(project, store.node + 1, toolkit.TANKLEVEL, head)
         for link, running in zip(self.switches.tolist(), boundary.running.tolist(), strict=True):
             self._set_open(link, running)
-        if not any(self._settles(strategy, boundary.delivering) for strategy in STRATEGIES[:-1]):
-            self._iterate(STRATEGIES[-1])
+        if not self._settles(STRATEGIES[0], boundary.delivering):
+            if not self._can_deliver(boundary):
+                raise SolverError("a pump that delivers has no way from a source to a consumer or a tank")
+            if not any(self._settles(strategy, boundary.delivering) for strategy in STRATEGIES[1:-1]):
+                self._iterate(STRATEGIES[-1])
         if toolkit.getstatistic(project, toolkit.RELATIVEERROR) > UNBALANCED:
             raise SolverError("the flows do not converge")
         heads = engine.node_values(toolkit.HEAD)
@@ -164,6 +168,17 @@ class Hydraulics:
         slopes = np.abs(growing) / np.maximum(heads - network.elevations, 1.0)
         statuses = engine.link_values(toolkit.STATUS).astype(np.int64)
         return Solution(boundary, heads, engine.link_values(toolkit.FLOW), statuses, slopes)
+
+    def _can_deliver(self, boundary: Boundary) -> bool:
+        is_open, switched = ~self.network.closed, list(self._switched)
+        is_open[self.switches] = boundary.running
+        for riser, brim in zip(self._risers, boundary.brims.tolist(), strict=True):
+            if riser is not None:
+                is_open[riser] = not brim
+        is_open[switched] = self.network.closed[switched]
+        stores, emitters = self.network.node_kinds != NodeKind.JUNCTION, self._engine.node_values(toolkit.EMITTER) > 0
+        sources, sinks = stores | (boundary.demands < 0), stores | emitters | (boundary.demands > 0)
+        return have_routes(self.network, boundary.delivering, is_open, sources, sinks)
 
     def _iterate(self, strategy: tuple[float, ...]) -> None:
         codes = toolkit.CHECKFREQ, toolkit.MAXCHECK, toolkit.DAMPLIMIT, toolkit.TRIALS
