@@ -17,15 +17,16 @@ from benchmarks.learning_scenario import boundary_sensors, spread_evenly
 from monitor.core.covariance import whitener
 from monitor.core.maps.distances import CREW_RADIUS_M
 from monitor.core.signatures import match_positive
+from monitor.core.telemetry.sensors import SensorKind
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.extended_period import ModelError, leakable_pipes
 from monitor.water.hydraulics.laplacian import Laplacian, Wiring
-from monitor.water.hydraulics.network import read_network
+from monitor.water.hydraulics.network import NodeKind, read_network
 from monitor.water.hydraulics.paths import Paths
 from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.hydraulics.usual_day import usual_day
-from monitor.water.learning.moments import HOURS, Channels, usual_boundaries, view
 from monitor.water.placement import place
+from monitor.water.placement.moments import HOURS, usual_boundaries
 from simulators.water_demand import Consumers
 
 CASES = ("L-TOWN:10", "L-TOWN:30", "Net3:5", "Balerma:20", "ky4:20")
@@ -40,13 +41,17 @@ class Trial:
 
     def __init__(self, network, seed=0, copies=COPIES, leaks=LEAKS):
         self.network, random = network, np.random.default_rng(seed)
-        self.channels = Channels.of(network, boundary_sensors(network), np.arange(network.junctions))
+        tanks = np.flatnonzero(network.node_kinds == NodeKind.TANK)
+        meters = [network.link_ids.index(s.element) for s in boundary_sensors(network) if s.kind == SensorKind.FLOW]
+        inflows = 1.0 * (network.ends == tanks[:, None]) - (network.starts == tanks[:, None])
+        self.nodes = np.r_[: network.junctions, tanks]
+        self.flow_weights = np.vstack([np.eye(len(network.link_ids))[meters], inflows])
         hydraulics, wiring, usual = Hydraulics(network), Wiring(network), usual_day(network)
         boundaries = usual_boundaries(hydraulics)
-        self.signatures = [
-            view(network, Laplacian(hydraulics, wiring, hydraulics.solve(boundary)), self.channels, network.pipes)[0]
-            for boundary in boundaries
-        ]
+        self.signatures, ends = [], np.stack([network.starts, network.ends])[:, network.pipes]
+        for boundary in boundaries:
+            laplacian = Laplacian(hydraulics, wiring, hydraulics.solve(boundary))
+            self.signatures.append(laplacian.response(self.nodes, self.flow_weights).to_demand[:, ends].mean(axis=1))
         self.spread = np.median(usual.largest_leaks[network.pipes])
         self.copies = []
         for _ in range(copies):
@@ -60,13 +65,13 @@ class Trial:
             self.copies.append((readings[:QUIET_DAYS], readings[QUIET_DAYS:], pipes))
 
     def _day(self, hydraulics, boundaries, consumers, pipe, size, random):
-        network, channels, rows = self.network, self.channels, []
+        network, rows = self.network, []
         for hour, boundary in zip(HOURS, boundaries, strict=True):
             demands = np.mean([consumers.demands(SPRING_S + hour * HOUR_S, HOUR_S, 1.0) for _ in range(6)], axis=0)
             demands[[network.starts[pipe], network.ends[pipe]]] += size / 2
             solution = hydraulics.solve(replace(boundary, demands=demands))
-            flows = channels.flow_weights @ solution.flows
-            heads = solution.heads[channels.nodes] + random.normal(0, 0.004, len(channels.nodes))
+            flows = self.flow_weights @ solution.flows
+            heads = solution.heads[self.nodes] + random.normal(0, 0.004, len(self.nodes))
             rows.append(np.r_[heads, flows + random.normal(0, 0.05 + 0.005 * np.abs(flows))])
         return rows
 

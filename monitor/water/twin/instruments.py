@@ -31,7 +31,7 @@ class Instruments:
     *inputs* are the multiplier of each demand pattern, the metered demands, and those heads.
     """
 
-    def __init__(self, hydraulics: Hydraulics, site: Site) -> None:
+    def __init__(self, hydraulics: Hydraulics, site: Site, most_pressures: int = MOST_PRESSURE_CHANNELS) -> None:
         self.hydraulics, self.site = hydraulics, site
         self.network = network = hydraulics.network
         self.wiring, self.paths = Wiring(network), Paths(network)
@@ -46,8 +46,8 @@ class Instruments:
         self.level_sensors = self._first_on(np.array([store.node for store in stores]), heads)
         """For each store, or -1."""
         heads = np.setdiff1d(heads, self.level_sensors)
-        if len(heads) > MOST_PRESSURE_CHANNELS:
-            heads = heads[self.paths.spread(self.elements[heads], MOST_PRESSURE_CHANNELS)]
+        if len(heads) > most_pressures:
+            heads = heads[self.paths.spread(self.elements[heads], most_pressures)]
         flows = site.columns(SensorKind.FLOW)
         self.head_nodes, self.flow_links = self.elements[heads], self.elements[flows]
         self.channel_sensors = np.r_[heads, flows]
