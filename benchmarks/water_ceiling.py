@@ -1,15 +1,23 @@
-"""What the sensors of the rough suite can show at best: the estimator, told each leak's course and all other leaks.
+"""What the sensors of the rough suite can show at best: the estimator, told all but each leak's place.
 
 python -m benchmarks.water_ceiling [SCENARIO ...]
 
-Each leak is weighed a week after it has reached its size. The network is the calibrated one, not the true one.
+It is given each leak's course, the other leaks, and the true network: every pipe's diameter, roughness and state, and
+every node's base demand. What no file holds it learns from the history as usual: the sensors' zeros, the patterns, the
+background losses and the noise. Each leak is weighed a week after it has reached its size.
 """
 
+import runpy
 import sys
+import traceback
+from contextlib import ExitStack
 from pathlib import Path
+from pkgutil import resolve_name
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import wntr
 
 import monitor
 from benchmarks.common import SHARED
@@ -29,6 +37,43 @@ from monitor.water.twin.slots import to_slots
 
 WATER = SHARED / "data/water"
 BLOCK_SLOTS = 4
+SEEDS = {
+    **{"ctown-1": 1061, "ctown-2": 1062, "ky4-1": 51, "ky4-2": 52, "ltown-1": 41, "ltown-2": 42},
+    **{"modena-1": 21, "modena-2": 22, "net3-1": 31, "net3-2": 32, "uk-1": 11, "uk-2": 12},
+}
+# With the true network, these doubts about it are cut to a hundredth.
+DOUBTS = (
+    *(f"calibration.priors.{name}" for name in ("PIPE_RESISTANCE", "AGEING", "NODE_DEMAND", "DISTRICT_DEMAND")),
+    "estimation.signatures.CONDUCTANCE_ERROR",
+)
+
+
+def drawn(path, scenario, *options):
+    """Run the suite's generator until it has drawn the network and the leaks' pipes, and return its variables."""
+    main = runpy.run_path(str(SHARED / "tools/make_field.py"))["main"]
+    words = ["make_field", path, "unused", "--seed", SEEDS[scenario.name], *options]
+    with patch("sys.argv", list(map(str, words))), patch("wntr.morph.split_pipe", side_effect=InterruptedError):
+        try:
+            main()
+        except InterruptedError as stop:
+            return next(f.f_locals for f, _ in traceback.walk_tb(stop.__traceback__) if f.f_code is main.__code__)
+
+
+def true_network(path, scenario):
+    sensors, leaks = (pd.read_csv(scenario / name, dtype=str) for name in ("sensors.csv", "leaks.csv"))
+    truth = drawn(path, scenario, "--pressure-sensors", (sensors.kind == "pressure").sum())
+    if not truth["sensors"].sensor.equals(sensors.sensor):
+        truth = drawn(path, scenario, "--sensors", scenario / "sensors.csv")
+    assert list(truth["pipes"]) == list(leaks["pipe"]), f"{scenario.name} was made with another seed"
+    network = wntr.network.WaterNetworkModel(str(path))
+    for name, pipe in network.pipes():
+        true = truth["network"].get_link(name)
+        pipe.diameter, pipe.roughness, pipe.initial_status = true.diameter, true.roughness, true.initial_status
+    entries = [entry for _, node in network.junctions() for entry in node.demand_timeseries_list if entry.base_value]
+    for entry, flow in zip(entries, truth["base"], strict=True):
+        entry.base_value = flow / 3600
+    network.options.hydraulic.demand_multiplier = 1.0
+    return network
 
 
 def true_course(leak):
@@ -56,7 +101,9 @@ def believe(estimator, pipe, flow, course):
 def judge(scenario):
     """Yield for each leak: whether it shows, whether the best pipe is within 300 m, and the area's share."""
     path = WATER / "networks" / (scenario / "network.txt").read_text().strip()
-    model = monitor.fit(path, sensors=scenario / "sensors.csv", history=scenario / "history.csv")
+    model = monitor.fit(
+        true_network(path, scenario), sensors=scenario / "sensors.csv", history=scenario / "history.csv"
+    )
     network, fitted = model.network, model.parameters.twin.learned
     estimator = Estimator(Instruments(Hydraulics(network), model.site), fitted.calibration, fitted.estimate)
     search, dispatch, due = estimator.search, Dispatch(network, estimator.instruments.paths), []
@@ -90,9 +137,12 @@ def main(scenarios):
     if not WATER.is_dir():
         sys.exit(f"needs the measurement data in {SHARED}")
     rows = []
-    for scenario in scenarios or sorted(WATER.glob("field/*-[12]")):
-        show(scenario.name, judged := list(judge(scenario)))
-        rows += judged
+    with ExitStack() as patches:
+        for name in (f"monitor.water.{doubt}" for doubt in DOUBTS):
+            patches.enter_context(patch(name, resolve_name(name) / 100))
+        for scenario in scenarios or sorted(WATER.glob("field/*-[12]")):
+            show(scenario.name, judged := list(judge(scenario)))
+            rows += judged
     show("all", rows)
 
 
