@@ -76,7 +76,7 @@ def _alike(missing: Mask) -> Iterator[tuple[Ints, Ints]]:
         if (absent == absent[0]).all():
             yield rows, absent[:1]
         else:
-            most = max(1, INVERTED_VALUES // count**2)
+            most = INVERTED_VALUES // count**2 + 1
             yield from ((rows[at : at + most], absent[at : at + most]) for at in range(0, len(rows), most))
 
 

@@ -55,9 +55,8 @@ def balance(metering: Metering, hours: HourlyMeans) -> WeeklyBalance:
     billed = stated[:, 1] / 24
     night_use = np.where(np.isnan(stated[:, 0]), NIGHT_USE_SHARE * billed, stated[:, 0])
     guessed = (night_flow - NIGHT_USE_SHARE * inflow) / (ratio - NIGHT_USE_SHARE)
-    leakage = np.maximum(
-        np.minimum(np.where(np.isnan(night_use), guessed, (night_flow - night_use) / ratio), inflow), 0
-    )
+    estimated = np.where(np.isnan(night_use), guessed, (night_flow - night_use) / ratio)
+    leakage = np.maximum(np.minimum(estimated, inflow), 0)
     night_use = np.where(np.isnan(night_use), np.maximum(night_flow - ratio * leakage, 0), night_use)
     return WeeklyBalance(night_flow, night_use, leakage, inflow, billed)
 

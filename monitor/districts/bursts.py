@@ -119,7 +119,7 @@ class Bursts:
                 self._leaks.update(subject, time)
                 self._restart(young, flow, first)
                 return
-        onset, before = min(start_of(first, self._timezone), time), float(memory.trend.night_flow[district])
+        onset, before = start_of(first, self._timezone), float(memory.trend.night_flow[district])
         leak = Leak(district, Pattern.BURST, onset, flow, chance(float(margins[size])), settled=False)
         leak.night_flow_before = before if np.isfinite(before) else None
         leak.notes = other_cause(memory, self._metering, district, first, flow)

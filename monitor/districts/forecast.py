@@ -165,7 +165,7 @@ class Forecast:
 
     def _learn_spreads(self) -> None:
         """Each hour's spread, smoothed with its neighbours', and how many hours weigh as one."""
-        least = np.maximum(LEAST_SPREAD * self.mean_inflow, np.finfo(np.float32).eps)
+        least = LEAST_SPREAD * self.mean_inflow
         for window, known in ((self.errors, self.error_spread), (self.residuals, self.residual_spread)):
             own = spread(window.days(self.today - SPREAD_DAYS, self.today), LEAST_SPREAD_DAYS)
             smoothed = (2 * own + np.roll(own, 1, axis=0) + np.roll(own, -1, axis=0)) / 4

@@ -53,7 +53,7 @@ class LeakageTrend:
 
     def add(self, week: WeeklyBalance, weeks_passed: int) -> None:
         unusable = self.disturbed | np.isnan(week.leakage)
-        blanks = np.full((min(weeks_passed, WEEKS) - 1, len(unusable)), np.nan)
+        blanks = np.full((weeks_passed - 1, len(unusable)), np.nan)
         self.leakage = np.vstack([self.leakage, blanks, np.where(unusable, np.nan, week.leakage)])[-WEEKS:]
         self.night_flow = np.where(unusable, self.night_flow, week.night_flow)
         self.disturbed[:] = False

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from monitor import InputError
 from monitor.core.clock import DAY, HOUR
-from monitor.core.commands import Acknowledge, PlannedWork, Repaired, Resume, Switch
-from monitor.core.detector import Detector
-from monitor.core.reporting.events import Candidate, Event, Finding, Kind, rank_candidates
+from monitor.core.commands import Acknowledge, PlannedWork, Repaired, Resume, Setting, Switch
+from monitor.core.detector import Detector, journal
+from monitor.core.reporting.anomalies import rounded, subject_meant
+from monitor.core.reporting.events import Candidate, Event, Finding, Kind, SearchArea, rank_candidates
 from monitor.core.screening.health import Patience
 from monitor.core.telemetry.readings import Readings
 from tests.core.sites import pressure_site
@@ -162,6 +163,50 @@ def test_a_switching_is_checked_at_once_and_outlasts_its_model():
     assert [state[0] for state in new.states] == [False, False, True, True]
 
 
+def test_a_switching_that_starts_now_or_earlier_is_made_at_once():
+    detector, times = Switchable(), []
+    detector._switch = lambda element, closed, time: times.append(time)
+    detector.update(hourly(10))
+    detector.obey(Switch("v1", False, start=2 * HOUR))
+    assert times == [9 * HOUR]
+
+
+def test_switchings_that_cannot_be_kept_are_refused(monkeypatch):
+    monkeypatch.setattr(journal, "MOST_SCHEDULED", 1)
+    (detector := Switchable()).update(hourly(10))
+    with pytest.raises(InputError, match="must end after it starts"):
+        Switch("v1", False, DAY, DAY)
+    with pytest.raises(InputError, match="ends before the latest reading"):
+        detector.obey(Switch("v1", False, until=HOUR))
+    detector.obey(Switch("v1", False, DAY))
+    with pytest.raises(InputError, match="already waiting"):
+        detector.obey(Switch("v2", True, DAY))
+    assert LowPressure().succeed(detector.snapshot()) == []  # a model that has no such element drops it
+
+
+def test_a_setting_is_a_finite_number():
+    with pytest.raises(InputError, match="finite"):
+        Setting("v1", np.nan)
+
+
+def test_a_name_that_fits_two_anomalies_is_refused():
+    leak = Finding(Kind.LEAK, 0, True, (Candidate("p1", 1.0),))
+    with pytest.raises(InputError, match="could mean any"):
+        subject_meant("p1", {"town/leak/a": leak, "town/leak/b": leak}, "town")
+
+
+def test_a_finding_is_rounded_and_holds_only_what_json_can():
+    evidence, area = {"z": (np.float64(1 / 3), np.inf)}, SearchArea((np.str_("p1"),), 1234.567, 0.123456)
+    plain = rounded(Finding(Kind.LEAK, 0, True, (), {}, evidence, area))
+    assert (plain.evidence, plain.search_area) == ({"z": [0.3333, None]}, SearchArea(("p1",), 1235, 0.1235))
+
+
+@pytest.mark.parametrize("code", [-9999, 32767, np.inf])
+def test_a_loggers_code_is_a_missing_value(code):
+    values = Readings(np.array([0]), np.array([[code, 30.0]])).scaled(np.ones(2)).values
+    np.testing.assert_array_equal(values, [[np.nan, 30]])
+
+
 class Backfilled(LowPressure):
     backfill_span = 3 * DAY
 
@@ -193,6 +238,19 @@ def test_late_values_come_in_inside_units_without_the_too_old_and_those_of_plann
     (late,) = detector.late
     assert (late.times // HOUR).tolist() == [*range(17, 50), *range(60, 90)]
     assert late.values == pytest.approx(readings.values[late.times // HOUR] / 100)
+
+
+def test_late_values_before_any_frame_are_not_used():
+    detector = Backfilled()
+    assert (detector.backfill(hourly(5)), detector.late) == ([], [])
+
+
+def test_a_watcher_sees_new_and_late_readings():
+    detector, seen = Backfilled(), []
+    detector.watch(lambda readings: seen.append(len(readings)))
+    detector.update(hourly(10))
+    detector.backfill(hourly(4))
+    assert seen == [10, 4]
 
 
 def test_loggers_that_upload_daily_are_faulty_only_when_they_fail():

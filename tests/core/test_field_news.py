@@ -1,6 +1,6 @@
 """What every detector does with crews' reports, local work and a refit."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, make_dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -117,6 +117,8 @@ def test_what_a_detector_keeps_of_commands_is_bounded(detector, command):
 def test_a_swap_clears_the_sensors_fault(detector):
     (event,) = detector.obey(Swapped("b"))
     assert (event.label, event.finding.candidates[0].element) == ("sensor_fault.cleared", "b")
+    (again,) = detector.update(hours(30, 60, silent=[1]))
+    assert (again.label, again.time) == ("sensor_fault.raised", 36 * HOUR)
 
 
 def test_local_work_leaves_the_network_watched_and_is_remembered():
@@ -148,7 +150,10 @@ def test_a_refit_without_a_faulty_sensor_clears_its_fault(detector):
 
 
 def test_a_memory_of_an_older_layout_keeps_its_anomalies_and_a_later_one_is_refused(detector):
-    (later := type("Later", (OneLeak,), {"memory_format": 2})()).restore(detector.snapshot())
+    later = type("Later", (OneLeak,), {"memory_format": 2})()
+    later.memory = make_dataclass("Renamed", [("leaks", list[str])])([])
+    later.restore(detector.snapshot())
+    assert later.memory.subjects == detector.memory.subjects
     assert (later.update(hours(30, 32, silent=[1])), later.status().anomalies) == ([], detector.status().anomalies)
     with pytest.raises(InputError, match="later release"):
         detector.restore(later.snapshot())

@@ -1,9 +1,11 @@
 import gzip
 import io
+import os
 from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from hypothesis import strategies as st
 
 from monitor import InputError
 from monitor.core.clock import HOUR, from_rfc3339, to_rfc3339
-from monitor.core.files import spill, tables
+from monitor.core.files import readings_table, spill, tables
 from monitor.core.files.readings import merging
 from monitor.core.files.readings_table import read_readings
 from monitor.core.telemetry.readings import Readings
@@ -128,6 +130,9 @@ FORMS = {
     .replace("1033.25", "103325")
     .replace("28.5", "2850")
     .replace("0.125", "12.5"),
+    "long with another tag's times": LONG + "2025-03-13 14:00,chlorine,0.3\n",
+    "another sensor's quality": "time,P1,Süd,Cl,Cl quality\n" + CLEAN.partition("\n")[2].replace("\n", ",0.2,Good\n"),
+    "a title longer than a cell may be": "x;" * 70_000 + "\n" + CLEAN.replace(",", ";"),
     "long with another tag's words": LONG + "2025-03-13 13:00,mode,Pump 2 on duty\n",
     "long with units and quality": (
         "time,sensor,value,unit,quality\n2025-03-12 23:00,P1,2850,cm,Good\n2025-03-12 23:00,Süd,1033.25,,Good\n"
@@ -267,6 +272,58 @@ def test_too_many_rows_are_refused_and_in_parquet_before_any_is_read(saved, tmp_
     for path in (saved(CLEAN), tmp_path / "readings.parquet"):
         with pytest.raises(InputError, match="limit of 2 rows"):
             read(path)
+
+
+def test_sources_that_are_no_table_are_refused(saved, tmp_path):
+    openpyxl.Workbook().save(tmp_path / "empty.xlsx")
+    os.mkfifo(tmp_path / "pipe")
+    for source, cause in (
+        ([], "list of readings is empty"),
+        (5, "a path or a DataFrame, not int"),
+        (saved(CLEAN, "readings.zip"), "is an archive"),
+        (tmp_path / "empty.xlsx", "only empty sheets"),
+        (tmp_path / "absent.csv", "does not exist"),
+        (tmp_path, "is a folder"),
+        (tmp_path / "pipe", "is a pipe"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            read(source)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "content", "name", "cause"),
+    [
+        (readings_table, "MOST_MERGED_CELLS", LONG, "a.csv", "more than 5 cells"),
+        (tables, "LARGEST_WORKBOOK", CLEAN, "a.xlsx", "larger than the limit"),
+        (tables, "LONGEST_LINE", CLEAN + "1" * 9, "a.csv", "a line longer than"),
+    ],
+)
+def test_a_limit_on_size_holds(saved, monkeypatch, module, limit, content, name, cause):
+    monkeypatch.setattr(module, limit, 5)
+    with pytest.raises(InputError, match=cause):
+        read(saved(content, name))
+
+
+def test_reading_stops_at_a_thousand_faults_and_the_message_is_short(saved, monkeypatch):
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 8 * 600)
+    with pytest.raises(InputError, match=r"and 1150 more$"):
+        read(saved("time,P1,Süd\n" + "2025-03-12 23:00,1 ish,2\n" * 3000))
+
+
+def test_a_character_that_the_first_bytes_cut_in_two_does_not_spoil_the_encoding(saved, monkeypatch):
+    monkeypatch.setattr(tables, "HEADER_WITHIN_BYTES", LONG.encode().rindex("ü".encode()) + 1)
+    assert_is_the_clean_table(read(saved(LONG)))
+
+
+def test_the_hour_that_comes_twice_in_a_zone_whose_winter_is_the_exception(saved):
+    path = saved("time,P1\n" + "".join(f"2025-10-26 0{hour}:00,1\n" for hour in (0, 1, 1, 2)))
+    assert set(np.diff(read(path, pressure_site("P1", timezone="Europe/Dublin")).times)) == {HOUR}
+
+
+def test_times_with_an_offset_are_not_moved_to_the_models_zone(saved):
+    frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["time"])
+    for source in (saved(CLEAN), frame):
+        assert_is_the_clean_table(read(source, pressure_site("P1", "Süd", timezone="Asia/Tokyo")))
 
 
 def test_a_time_that_the_zone_skipped_is_refused(saved):

@@ -1,9 +1,11 @@
+import pandas as pd
 import pytest
 
 from monitor import InputError
+from monitor.core.files.records import read_records
 from monitor.core.files.sensor_table import default_sensors, read_sensors, write_sensors
 from monitor.core.telemetry.sensors import Catalogue, SensorKind
-from monitor.core.telemetry.units import make_sensor, unit_scale
+from monitor.core.telemetry.units import conversion, make_sensor, unit_scale
 
 PRESSURE, FLOW = SensorKind.PRESSURE, SensorKind.FLOW
 CATALOGUE = Catalogue({PRESSURE: ["007", "7", "J1", "=J2"], FLOW: ["main"]}, {PRESSURE: "psi", FLOW: "gpm"}, PRESSURE)
@@ -78,3 +80,22 @@ def test_units_convert(kind, unit, scale):
 def test_one_name_in_a_short_file_tells_its_encoding(tmp_path, name, encoding):
     (tmp_path / "sensors.csv").write_text(f"sensor,kind,element,unit\n{name},pressure,J1,m\n", encoding)
     assert read_sensors(tmp_path / "sensors.csv", CATALOGUE)[0].name == name
+
+
+def test_a_table_must_be_one_and_have_some_rows(tmp_path):
+    table = pd.DataFrame({"name": ["a", "b"], "place": "x"})
+    with pd.ExcelWriter(tmp_path / "two.xlsx") as workbook:
+        for title in ("North", "South"):
+            table.to_excel(workbook, sheet_name=title, index=False)
+    for source, cause in (
+        (tmp_path / "two.xlsx", "keep only one"),
+        (table, "limit of 1 rows"),
+        (table[:0], "lists no"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            read_records(source, "valves", ("name", "place"), most=1)
+
+
+def test_volts_and_per_unit_are_not_converted():
+    with pytest.raises(InputError, match="kV can't be converted to pu"):
+        conversion(make_sensor("v", SensorKind.VOLTAGE, "1", "pu"), "kV")

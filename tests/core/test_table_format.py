@@ -114,6 +114,23 @@ def test_a_column_that_may_qualify_the_values_is_not_passed_over_in_silence(tmp_
         assert read(saved(tmp_path, with_codes(title, *codes))).values[1, 0] == 0
 
 
+def test_zones_in_a_format(tmp_path):
+    offsets = with_times("13/03/25 00 +0100", "13/03/25 01 +0100", "13/03/25 14 +0100")
+    tokyo = pressure_site("P1", "Süd", timezone="Asia/Tokyo")
+    assert_is_the_clean_table(read(saved(tmp_path, offsets), told(tokyo, time_format="%d/%m/%y %H %z")))
+    named = with_times("13/03/25 08 JST", "13/03/25 09 JST", "13/03/25 22 JST")
+    assert_is_the_clean_table(read(saved(tmp_path, named), told(tokyo, time_format="%d/%m/%y %H %Z")))
+
+
+def test_elapsed_times_need_their_start(tmp_path):
+    with pytest.raises(InputError, match="give --time-start"):
+        read(saved(tmp_path, with_times(0, 1, 14)), told(time_format="hours"))
+
+
+def test_new_quality_codes_replace_the_remembered_ones():
+    assert TableFormat(bad_quality=("0",)).over(TableFormat(good_quality=("192",))) == TableFormat(bad_quality=("0",))
+
+
 def test_a_simulators_results_run_on_through_summer_time():
     site = told(pressure_site("P1", timezone="Europe/Paris"), time_format="seconds", time_start="2025-03-30")
     for index in (pd.Index([0, 7200, 10800]), pd.to_timedelta([0, 2, 3], "h")):

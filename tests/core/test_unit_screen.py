@@ -1,15 +1,20 @@
 """Values that arrive in another unit than their sensor's."""
 
+from dataclasses import replace
 from math import pi
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from monitor.core.clock import HOUR
 from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.screening.sizes import usual_sizes
 from monitor.core.screening.unit_screen import UnitFaults, UnitScreen
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
+from tests.core.sites import pressure_site
+from tests.core.test_readings_table import read
 
 FRAMES, WRONG = 200, slice(50, 120)
 
@@ -50,6 +55,72 @@ def test_a_pressure_that_a_pump_moves_stays_with_the_others_in_their_unit():
     assert wrong[60:120].all()
     assert not wrong[:50].any()
     assert not wrong[131:].any()
+
+
+@pytest.mark.parametrize("rise", [9, 11, 14, 19])
+def test_a_surge_is_no_change_of_unit(rise):
+    values, sizes = pressures()
+    values[WRONG] += rise
+    assert screened(SensorKind.PRESSURE, "m", 1.0, values, sizes)[1] == []
+
+
+def test_pressures_that_are_all_alike_are_still_seen_to_change_their_unit():
+    values = 40 + np.linspace(0, 0.5, 6) + np.sin(np.arange(FRAMES))[:, None]
+    values[WRONG] *= 1.422
+    assert screened(SensorKind.PRESSURE, "m", 1.0, values, [42.0] * 6)[0][WRONG].all()
+
+
+def test_a_pressure_that_collapses_alone_is_not_in_bar_if_it_would_then_be_too_high():
+    values, sizes = pressures()
+    values[WRONG, 2] *= 0.13
+    assert screened(SensorKind.PRESSURE, "m", 1.0, values, sizes)[1] == []
+
+
+def test_a_sensor_that_returns_from_a_gap_joins_the_others_in_their_unit():
+    values, sizes = pressures()
+    values[40:70, 5] = np.nan
+    values[70:, 5] *= 0.85
+    values[WRONG] *= 1.422
+    assert screened(SensorKind.PRESSURE, "m", 1.0, values, sizes)[0][70:120].all()
+
+
+def test_a_pressure_that_is_low_follows_the_others_into_their_unit():
+    values, sizes = pressures()
+    values[:, 5] *= 0.7
+    values[WRONG] *= 1.422
+    assert screened(SensorKind.PRESSURE, "m", 1.0, values, sizes)[0][WRONG].all()
+
+
+def test_two_pressures_that_fall_alike_are_too_few_to_show_a_unit():
+    values, sizes = pressures()
+    values[WRONG] /= 1.422
+    assert screened(SensorKind.PRESSURE, "psi", 1 / 1.422, values[:, :2], sizes[:2])[1] == []
+
+
+def test_a_frame_with_few_angles_decides_nothing():
+    offsets = np.linspace(-0.2, 0.2, 9)
+    values = np.tile(offsets + 0.5, (FRAMES, 1))
+    values[WRONG] *= 180 / pi
+    values[80, 1:] = np.nan
+    assert len(screened(SensorKind.ANGLE, "rad", 1.0, values, np.abs(offsets))[1]) == 2 * len(offsets)
+
+
+def test_the_fault_of_a_late_value_bears_the_present_time():
+    site, book = replace(pressure_site("a"), usual_sizes=(30.0,)), AnomalyBook("x")
+    UnitScreen(site).screen(Readings(np.array([HOUR]), np.array([[290.0]])), UnitFaults(), book, now=9 * HOUR)
+    assert [(event.finding.onset, event.time) for event in book.take_events()] == [(HOUR, 9 * HOUR)]
+
+
+@pytest.mark.parametrize(("sensors", "wrong"), [(2, 2), (8, 3)])
+def test_a_table_is_not_refused_for_a_few_sensors_unit(sensors, wrong):
+    site = replace(pressure_site(*"abcdefgh"[:sensors]), usual_sizes=(30.0,) * sensors)
+    values = np.where(np.arange(sensors) < wrong, 290.0, 29.5)[None]
+    assert len(read(pd.DataFrame(values, pd.to_datetime(["2025-03-01"]), site.names()), site)) == 1
+
+
+def test_a_sensor_with_no_history_has_no_usual_size():
+    site = Site("power", "x", "UTC", "", tuple(Sensor(n, SensorKind.ANGLE, n, "rad", 1.0) for n in "abc"))
+    assert usual_sizes(Readings(np.array([0]), np.array([[0.1, 0.3, np.nan]])), site) == (0.1, 0.1, 0)
 
 
 @pytest.mark.parametrize("drop", [5, 15, 22, 23, 24])

@@ -139,6 +139,24 @@ def test_a_table_of_commands_is_read_as_a_spreadsheet_saves_it(tmp_path):
     )
 
 
+def test_ids_that_pandas_took_for_numbers_are_ids_again():
+    frame = pd.DataFrame({"time": "2025-03-01 08:00", "command": ["acknowledge", "resume"], "anomaly": [243, None]})
+    assert read_commands(frame, "UTC")[0] == (START + 8 * HOUR, Acknowledge("243"))
+    with pytest.raises(InputError, match=r"the day could be the month; write times as 2025-03-01 14:30$"):
+        read_commands(frame.assign(time="01/03/2025 08:00"), "UTC")
+
+
+def test_replay_says_what_it_could_not_use(tmp_path):
+    state, later = tmp_path / "state", [(to_datetime(START + 30 * DAY), Repaired("s0"))]
+    with pytest.warns(UserWarning, match="later than the last reading wait in the state: 1"):
+        list(replay(TOY, table(week()), commands=later, state=state))
+    with pytest.warns(UserWarning, match="no reading is later|commands that are later") as remarks:
+        list(replay(TOY, table(week()), state=state))
+    assert "no reading is later" in str(remarks[0].message)
+    with pytest.raises(InputError, match="in a folder that exists"):
+        replay(TOY, table(week()), state=tmp_path / "nowhere" / "state")
+
+
 def test_all_faults_of_a_table_of_commands_are_listed():
     rows = [("fixed", "p1", ""), ("found", "p1", ""), ("set", "v1", "1,500"), ("planned-work", "", "")]
     with pytest.raises(InputError) as refusal:

@@ -46,7 +46,7 @@ class Detector(Snapshotting[Memory]):
     def update(self, readings: Readings) -> list[Event]:
         """Take frames in the sensors' own units. Frames no later than the latest one seen are ignored."""
         events: list[Event] = []
-        times, piece_frames = readings.times, max(1, PIECE_VALUES // len(self.site.sensors))
+        times, piece_frames = readings.times, PIECE_VALUES // len(self.site.sensors) + 1
         start = 0 if self.journal.time is None else int(times.searchsorted(self.journal.time, "right"))
         with self._one_blas_thread():
             while start < len(times):

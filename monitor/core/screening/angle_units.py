@@ -31,7 +31,7 @@ class AngleUnits:
         if int(columns[0]) in faulty:
             return True
         if not self._in_radians:  # a few angles rule most frames out
-            values = values[self._off_scale(values.take(columns[:: max(1, len(columns) // ANGLES_PROBED)], axis=1))]
+            values = values[self._off_scale(values.take(columns[:: len(columns) // ANGLES_PROBED + 1], axis=1))]
         return bool(self._off_scale(values.take(columns, axis=1)).any())
 
     def judge(self, frame: Floats, faulty: Container[int]) -> UnitChanges:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.clock import SECOND, Micros
+from monitor.core.clock import DAY, SECOND, Micros
 from monitor.core.reporting.anomalies import AnomalyBook
 from monitor.core.reporting.events import Candidate, Finding, Kind
 from monitor.core.screening.spells import FIRST_UPLOAD, Grace, Spells, changes_in, forward_filled, tolerated_spells
@@ -14,6 +14,7 @@ from monitor.core.telemetry.readings import Readings
 
 # A sensor that has hardly ever moved may well be measuring something constant.
 CHANGES_BEFORE_STICKING = 20
+FOREVER = 36_500 * DAY
 
 _HEALTHY, _SILENT, _STUCK = range(3)
 _FAULT_NAMES = {_SILENT: "silent", _STUCK: "stuck"}
@@ -32,7 +33,12 @@ class Patience:
         present = ~np.isnan(history.values)
         silences = tolerated_spells(history.times, present, silence)
         changed, _ = changes_in(history.values, np.full(present.shape[1], np.nan))
-        return cls(silences, np.maximum(silences, tolerated_spells(history.times, changed, repetition)))
+        repetitions = np.maximum(silences, tolerated_spells(history.times, changed, repetition))
+        # A sensor that only flickers between two values swings by less than its resolution, and may rest on either.
+        lowest, highest = (ends.reduce(history.values, initial=np.nan) for ends in (np.fmin, np.fmax))
+        has_two_values = ~((lowest < history.values) & (history.values < highest)).any(axis=0)
+        flickers = has_two_values & (changed.sum(axis=0) >= CHANGES_BEFORE_STICKING)
+        return cls(silences, np.where(flickers, FOREVER, repetitions))
 
 
 @dataclass
@@ -159,7 +165,7 @@ class SensorHealth:
 
     def _lively(self, times: Ints, values: Floats, patience: Patience) -> Mask:
         """Mark the healthy sensors that change all through these frames. Skipping them saves most of the time."""
-        brief = np.minimum(patience.silence, patience.repetition) // 4
+        brief = patience.silence // 4  # the limit on repetition is no shorter
         lively = (values[0] < self.last_values) | (values[0] > self.last_values)
         lively &= times[0] - np.minimum(self.silences.latest_news, self.repeats.latest_news) <= brief
         lively &= (self.changes_seen >= CHANGES_BEFORE_STICKING) & (self.conditions == _HEALTHY)

@@ -84,10 +84,22 @@ def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats, is_
     together = loose.sum() >= max(LEAST_SENSORS, LEAST_SHARE * (values > 0).sum()) and 2 * close.sum() >= loose.sum()
     # Pressures that come back after a drop also jump together, but not beyond their usual size.
     if together and (np.median(factors[loose]) < 1 or (loose & impossible).any()):
-        return np.asarray(better)
+        return np.asarray(better & ~_is_common_shift(values[loose], levels[loose], converted[loose]))
     # A pressure that falls with others, each by a factor of its own, is in a burst.
+    # One that is too high with such others is in a surge.
     others_fall = (~close & ~is_first & (values < references / LEAST_JUMP)).any()
-    return np.asarray(close & impossible & ((factors > 1) | ~others_fall))
+    others_high = (~close & (HIGHEST_SHARE * sizes < values) & (values < IMPLAUSIBLE_FACTOR * sizes)).any()
+    is_hydraulic = np.where(factors < 1, others_fall, others_high & ~is_drastic)
+    return np.asarray(close & impossible & _is_possible(values / factors, sizes) & ~is_hydraulic)
+
+
+def _is_common_shift(values: Floats, levels: Floats, converted: Floats) -> Mask:
+    """Say whether the pressures have moved by the same metres, as in a surge, rather than by the same factor.
+
+    `converted` is each one's misfit under the factor. Where all pressures are alike both fit, and the factor wins.
+    """
+    shifted = misfit(values - np.median(values - levels), levels)
+    return np.asarray(converted.mean() > np.maximum(2 * shifted.mean(), log(CLOSE_MATCH)))
 
 
 def _are_mended(values: Floats, factors: Floats, references: Floats, sizes: Floats) -> Mask:

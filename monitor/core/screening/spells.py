@@ -47,8 +47,8 @@ class Grace:
         self.until[sensors] = np.maximum(self.until[sensors], now + length)
 
     def longest(self, now: Micros) -> Micros:
-        """The longest grace that is running, apart from the one that all sensors start with."""
-        return int(self.length[self.until > max(now, self.start)].max(initial=0))
+        """The longest grace that an upload has earned, and that is still running."""
+        return int(self.length[self.until > now].max(initial=0))
 
 
 @dataclass

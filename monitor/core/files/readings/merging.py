@@ -30,7 +30,7 @@ def merged(blocks: Callable[[], Iterator[Entries]], names: Sequence[str], table:
         for span, piece in zip(spans, _dealt(block, edges), strict=True):
             span += [spill.put(piece)] if len(piece) else []
     # Sensors with time stamps of their own make far more cells than entries, so a span may make several batches.
-    frames, conflicts = max(1, SPAN_ENTRIES // len(names)), list[str]()
+    frames, conflicts = SPAN_ENTRIES // len(names) + 1, list[str]()
     for span in filter(None, spans):
         entries = np.concatenate([piece() for piece in span])
         for batch in filter(len, _dealt(entries, np.sort(pd.unique(entries["time"]))[frames::frames])):
