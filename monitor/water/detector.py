@@ -102,7 +102,7 @@ class WaterDetector(Detector[Memory]):
             self._follow(readings)
 
     def _follow(self, readings: Readings) -> Slots:
-        slots = self.memory.slotter.add(readings)
+        slots = self.memory.slotter.add(readings, self._instruments.steadiness)
         if len(unseen := self._unseen(slots)) and self._announcer is not None:
             for time in self._announcer.estimator.feed(unseen):
                 self._announcer.announce(self.book, time, self.local_works)
@@ -144,7 +144,7 @@ class WaterDetector(Detector[Memory]):
         self._keep_hours(readings)
         if (current := readings.times > memory.slotter.closed_until).any():
             memory.slotter.add_late(readings[current])
-        if not len(late := to_slots(readings[~current], length, whole=True)):
+        if not len(late := to_slots(readings[~current], length, self._instruments.steadiness, whole=True)):
             return
         if memory.first_slots is not None:
             memory.first_slots = merged(memory.first_slots, late, length)

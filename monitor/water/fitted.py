@@ -27,7 +27,7 @@ class Fitted:
 
 def fit_history(instruments: Instruments, history: Readings, nominal: NominalRun) -> Fitted:
     length = slot_length(history)
-    slots = to_slots(history, length)
+    slots = to_slots(history, length, instruments.steadiness)
     calibration, diagnosis = calibrate(instruments, slots, length, nominal)
     estimator = Estimator(instruments, calibration)
     estimator.learn(slots[: LONGEST_FIT // length])

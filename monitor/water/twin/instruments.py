@@ -13,6 +13,7 @@ from monitor.water.hydraulics.laplacian import Wiring
 from monitor.water.hydraulics.network import LinkKind, Network, NodeKind
 from monitor.water.hydraulics.paths import Paths
 from monitor.water.hydraulics.solver import Hydraulics
+from monitor.water.twin.slots import Steadiness
 
 # The filter's time grows with the cube of its channels. Beyond this many, a well-spread choice is used.
 MOST_PRESSURE_CHANNELS = 150
@@ -21,6 +22,11 @@ RUNNING_VELOCITY = 0.05
 RUNNING_SHARE = 0.01
 # Demand is taken to move together within each of this many patches of the network.
 MOST_PATCHES = 64
+# Within a slot, demand alone seldom moves a pressure by this many m, or a flow by this share of itself and this share
+# of the network's demand together.
+STEADY_M = 0.3
+STEADY_FLOW_SHARE = 0.2
+STEADY_DEMAND_SHARE = 0.002
 
 
 class Instruments:
@@ -103,6 +109,14 @@ class Instruments:
     def patch_demands(self) -> sparse.csr_array:
         """(patches, nodes): the mean unmetered demand, in m³/h."""
         return sparse.csr_array(self.patches[0] * self.network.mean_demands().clip(0))
+
+    @cached_property
+    def steadiness(self) -> Steadiness:
+        heads, flows = np.split(self.channel_sensors, [len(self.head_nodes)])
+        amounts, shares = np.full(len(self.site.sensors), np.inf), np.zeros(len(self.site.sensors))
+        amounts[heads], amounts[flows] = STEADY_M, STEADY_DEMAND_SHARE * self.usual_demand
+        shares[flows] = STEADY_FLOW_SHARE
+        return Steadiness(amounts, shares)
 
     def outputs(self, heads: Floats, flows: Floats) -> Floats:
         """Turn heads (..., nodes) and flows (..., links) into channels."""

@@ -34,9 +34,24 @@ class Slots:
         return Slots(*(np.concatenate([getattr(self, f.name), getattr(later, f.name)]) for f in fields(self)))
 
 
+@dataclass(frozen=True)
+class Steadiness:
+    """How far each sensor's last value in a slot may be from its mean there: an amount, plus a share of the mean."""
+
+    amounts: Floats | float = np.inf
+    shares: Floats | float = 0.0
+
+
+ALWAYS_STEADY = Steadiness()
+
+
 @dataclass
 class Slotter:
-    """Slot k holds the frames in ((k - 1)·length, k·length]. Sums run frame by frame, so batches don't matter."""
+    """Slot k holds the frames in ((k - 1)·length, k·length]. Sums run frame by frame, so batches don't matter.
+
+    A slot stands for its frames' mean. If a pump started or a tank filled among them, that mean is of no state that
+    the network can be in, so a slot that is not steady stands for its last values.
+    """
 
     length: Micros
     slot: int
@@ -46,12 +61,14 @@ class Slotter:
     earlier_times: Floats
     closed_until: Micros = 0
     """The end of the last slot that is complete."""
+    last: Floats | None = None
+    """(2, sensors) for the open slot: each sensor's last value, and its µs before the end."""
 
     @classmethod
     def starting(cls, length: Micros, sensors: int) -> "Slotter":
         return cls(length, 0, np.zeros((3, sensors)), np.full(sensors, np.nan), np.full(sensors, np.nan))
 
-    def add(self, readings: Readings) -> Slots:
+    def add(self, readings: Readings, steadiness: Steadiness) -> Slots:
         """Return the slots that these frames complete, leaving out empty ones."""
         times = readings.times
         slot_of = -(-times // self.length)
@@ -60,19 +77,34 @@ class Slotter:
         sums = np.zeros((len(slots), *self.sums.shape))
         sums[0] = self.sums
         np.add.at(sums, rows[1:], _terms(readings, early))
+        last = self._last(readings, early, rows[1:], len(slots))
         complete = len(slots) - int(early[-1] > 0)
         self.closed_until = int(times[-1]) // self.length * self.length
         self.slot, self.sums = int(slots[-1]), sums[-1] * (complete < len(slots))
+        self.last = last[-1].copy() if complete < len(slots) else None
         kept = np.flatnonzero(sums[:complete, 0].any(axis=1))
-        ends = slots[kept] * self.length
-        counts = np.where(sums[kept, 0] > 0, sums[kept, 0], np.nan)
-        aligned = self._align(ends[:, None] - sums[kept, 2] / counts, sums[kept, 1] / counts)
-        return Slots(*aligned, times[times.searchsorted(ends)])
+        ends, last = slots[kept] * self.length, last[kept]
+        means = sums[kept, 1:] / np.where(sums[kept, :1] > 0, sums[kept, :1], np.nan)
+        unsteady = np.abs(last[:, 0] - means[:, 0]) > steadiness.amounts + steadiness.shares * np.abs(means[:, 0])
+        chosen = np.where(unsteady.any(axis=1)[:, None, None], last, means)
+        return Slots(*self._align(ends[:, None] - chosen[:, 1], chosen[:, 0]), times[times.searchsorted(ends)])
 
     def add_late(self, readings: Readings) -> None:
         """Take more values of the open slot."""
         self.slot = int(-(-readings.times[-1] // self.length))
-        self.sums = self.sums + _terms(readings, self.slot * self.length - readings.times).sum(axis=0)
+        early = self.slot * self.length - readings.times
+        self.sums = self.sums + _terms(readings, early).sum(axis=0)
+        self.last = self._last(readings, early, np.zeros(len(early), np.int64), 1)[0]
+
+    def _last(self, readings: Readings, early: Ints, rows: Ints, count: int) -> Floats:
+        """Return (slots, 2, sensors) as in `last`. `rows` are the slots of the frames, and slot 0 is the open one."""
+        latest = latest_rows(readings.values)[np.maximum(rows.searchsorted(np.arange(count), "right") - 1, 0)]
+        values = np.take_along_axis(readings.values, latest, axis=0)
+        own = (rows[latest] == np.arange(count)[:, None]) & ~np.isnan(values)
+        last = np.where(own[:, None], np.stack([values, early[latest]], axis=1), np.nan)
+        if self.last is not None:
+            last[0] = np.where(own[0] & ~(self.last[1] < last[0, 1]), last[0], self.last)
+        return last
 
     def _align(self, times: Floats, values: Floats) -> tuple[Ints, Floats]:
         """Interpolate each sensor back to the earliest time that any has in the slot."""
@@ -111,12 +143,12 @@ def slot_length(readings: Readings) -> Micros:
     return SHORTEST_SLOT * max(1, int(np.ceil(np.median(intervals or [0]) / SHORTEST_SLOT - 0.1)))
 
 
-def to_slots(readings: Readings, length: Micros, *, whole: bool = False) -> Slots:
+def to_slots(readings: Readings, length: Micros, steadiness: Steadiness = ALWAYS_STEADY, *, whole: bool = False) -> Slots:
     """Leave out a last slot that is not complete, unless the `whole` is wanted."""
     if whole and len(readings) and readings.times[-1] % length:
         end = readings.times[-1:] // length * length + length
         readings = Readings.join([readings, Readings(end, np.full_like(readings.values[:1], np.nan))])
     slotter, slots = Slotter.starting(length, readings.values.shape[1]), Slots.empty(readings.values.shape[1])
     for batch in readings.batches(max(1, (1 << 22) // readings.values.shape[1])):
-        slots += slotter.add(batch)
+        slots += slotter.add(batch, steadiness)
     return slots
