@@ -78,7 +78,7 @@ def test_the_search_finds_a_course_from_any_first_guess(onset, length, ramp, gue
     for _ in range(2):
         course = (
             CourseSearch(times, values @ columns, columns.T @ columns, 40 * DAY, 1.0, gradual=ramp)
-            .fit(course, 5)
+            .fit(course, 5, 39 * DAY)
             .course
         )
     np.testing.assert_allclose(course.terms(times, times + DAY).sum(axis=1), values / 30, atol=0.1)

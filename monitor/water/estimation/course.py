@@ -148,7 +148,8 @@ class CourseSearch:
         self._ramps = np.r_[np.arange(2 * self._count) >= self._count, False]
         self._widths = np.r_[np.tile(np.maximum(np.diff(self._edges), 1e-3), 2), 1]
 
-    def fit(self, course: Course, most_terms: int) -> CourseFit:
+    def fit(self, course: Course, most_terms: int, newest: Micros) -> CourseFit:
+        """`newest` is the start of the newest block."""
         count = self._count
         terms = (self._times.searchsorted(course.times) + count * course.ramps).tolist()
         end = count if course.end is None else int(self._times.searchsorted(course.end))
@@ -159,6 +160,9 @@ class CourseSearch:
             climbs += [self._climb(terms[:-1], terms[-1], course.base, most_terms)] if terms[-1] < count else []
         log_odds, terms, end, running = max(climbs, key=lambda climb: climb[0])
         chosen = np.array(terms, np.int64)
+        if len(terms) == 1 and not course.base and terms[0] < end == count:
+            # One block's mean can't tell a late, large step from an early, small one, so the least size is taken.
+            chosen = np.minimum(chosen, self._times.searchsorted(newest))
         _, (amplitudes,), ((correlation, energy),) = self._score(chosen[None], np.array([end]), course.base)
         stop = None if end == count else int(self._times[end])
         fitted = Course(self._times[chosen % count], self._ramps[chosen], amplitudes[1:], amplitudes[0], stop)

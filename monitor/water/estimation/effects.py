@@ -25,6 +25,9 @@ class Departure:
         switched = tuple(sorted({*self.switched} ^ {*other.switched}))
         return Departure(self.losses + other.losses, self.others + other.others, switched)
 
+    def same_sizes(self, other: "Departure") -> bool:
+        return np.array_equal(self.losses, other.losses) and np.array_equal(self.others, other.others)
+
     def __neg__(self) -> "Departure":
         return Departure(-self.losses, -self.others, self.switched)
 

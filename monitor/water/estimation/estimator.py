@@ -12,11 +12,12 @@ from monitor.water.estimation.blocks import BLOCK_S
 from monitor.water.estimation.causes import Cause, Causes
 from monitor.water.estimation.cutting import CONTEXT, WIDTH, Tripwire, regular_end
 from monitor.water.estimation.effects import Effects
-from monitor.water.estimation.faults import Fault, Regression
+from monitor.water.estimation.faults import Fault
 from monitor.water.estimation.feedback import Feedback, Solved
 from monitor.water.estimation.kalman import Kalman, Window
 from monitor.water.estimation.late_values import merged
 from monitor.water.estimation.ordinary import FIRST_VARIANCES, Ordinary
+from monitor.water.estimation.regression import Regression
 from monitor.water.estimation.residuals import KeptReadings, ResidualSource
 from monitor.water.estimation.search import Belief, Search
 from monitor.water.estimation.signatures import Signatures

@@ -11,7 +11,7 @@ from monitor.water.estimation.effects import Assumption, Departure, Effects
 from monitor.water.hydraulics.engine import SolverError
 from monitor.water.twin.cache import LinearisationCache, OperatingPoints
 from monitor.water.twin.comparison import Recent, Twin
-from monitor.water.twin.linearisation import Baseline, boundary_at
+from monitor.water.twin.linearisation import Amendment, Baseline, boundary_at
 from monitor.water.twin.slots import Slots
 
 # The network is solved again when what is not linear in the faults gives this χ² in a slot. The twin's second-order
@@ -50,8 +50,7 @@ class Feedback:
         if departure.switched != solved.departure.switched or self.strain(departure, solved.departure) > STALE_STRAIN:
             solved.departure, solved.points = departure, OperatingPoints()
             self._solve()
-        amendment = self._effects.amendment(departure, solved.departure)
-        residuals, recent = self._twin.compare(slots, amendment, recent)
+        residuals, recent = self._twin.compare(slots, self._amendment(departure), recent)
         if not len(residuals):
             return None, recent
         absent = np.isnan(slots.values)
@@ -61,14 +60,23 @@ class Feedback:
 
     def strain(self, departure: Departure, other: Departure) -> float:
         """Return the χ² in one slot of what is not linear in the difference."""
-        if np.array_equal(departure.losses, other.losses) and np.array_equal(departure.others, other.others):
+        if departure.same_sizes(other):
             return 0.0
-        amendment, busiest = self._effects.amendment(departure, other), self.solved.points.ranking()[:POINTS_CHECKED]
+        held = other is self.solved.departure
+        amendment = self._amendment(departure) if held else self._effects.amendment(departure, other)
+        busiest = self.solved.points.ranking()[:POINTS_CHECKED]
         linearisations = [self._cache.linearisations[number] for number in busiest]
         return max((linear.strain(amendment) for linear in linearisations), default=np.inf)
 
+    def _amendment(self, departure: Departure) -> Amendment:
+        """Return the same object while the departure is the same, so that linearisations keep their answers to it."""
+        if not departure.same_sizes(self._amended[0]):
+            self._amended = departure, self._effects.amendment(departure, self.solved.departure)
+        return self._amended[1]
+
     def _solve(self) -> None:
         calibration, solved = self._calibration, self.solved
+        self._amended = solved.departure, self._effects.amendment(solved.departure, solved.departure)
         fitted, added = calibration.baseline, self._effects.amendment(solved.departure, self._effects.none)
         switched = sorted({*fitted.switched} ^ {*solved.departure.switched})
         link_errors, losses = fitted.link_errors + added.link_errors, fitted.losses + added.losses

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.linalg.blas import sgemm
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, Micros
@@ -45,11 +46,11 @@ class Step:
 class Kalman:
     def __init__(self, ordinary: Ordinary, window: Window) -> None:
         self.ordinary, self.window, self._effects = ordinary, window, ordinary.effects.size
-        self.version = 0
+        self.channels, self.version = ordinary.effects.instruments.channels, 0
         """Counts the changes of the innovations."""
         self.steps: list[Step] = []
         self.innovations: list[Floats] = []
-        self._means = [window.mean]
+        self._means, self._spans = [window.mean], np.zeros((2, 0), np.int64)
         # Those before the first block of each day, and about the last block.
         self._covariances = {0: window.covariance}
         self.refilter(0)
@@ -87,7 +88,9 @@ class Kalman:
             # P ← P - P Zᵀ F⁻¹ Z P
             covariance -= gain @ gain.T
             decay = single(ordinary.decay(elapsed)[:, None])
-            self.steps.append(Step(elapsed, decay, whitening, single(whitening @ observation), single(gain)))
+            self.steps.append(
+                Step(elapsed, decay, whitening, single(whitening @ observation), np.ascontiguousarray(single(gain)))
+            )
         self._covariances[len(self)] = covariance
         self._innovate(first)
 
@@ -125,24 +128,36 @@ class Kalman:
     ) -> Iterator[tuple[Floats, Floats]]:
         """Pass columns through the filter from block `first` on, and yield their innovations and errors of state.
 
-        At each block the effects of column j change by directions[:, j] · changes[block - first, j].
+        At each block the effects of column j change by directions[:, j] · changes[block - first, j]. With no `errors`
+        to go on from, the last columns are left out until they begin, so those that begin late cost little.
         """
         directions, changes = single(directions), single(changes)
+        count, moving = max(directions.shape[1], changes.shape[1]), changes != 0
+        widths = np.full(len(changes), count)
         if errors is None:
-            errors = single(np.zeros((self.ordinary.size, max(directions.shape[1], changes.shape[1]))))
-        for step, change, moves in zip(
-            self.steps[first:], changes, np.count_nonzero(changes, axis=1).tolist(), strict=False
+            errors = single(np.zeros((self.ordinary.size, 0)))
+            if changes.shape[1] == count:
+                widths = np.maximum.accumulate((moving * np.arange(count)).max(axis=1)) + 1
+        for step, change, moves, width in zip(
+            self.steps[first:], changes, moving.any(axis=1).tolist(), widths.tolist(), strict=False
         ):
             errors = errors * step.decay
+            if width > errors.shape[1]:
+                errors = np.hstack([errors, np.zeros((len(errors), width - errors.shape[1]), errors.dtype)])
             if moves:
-                errors[: self._effects] += directions * change
+                errors[: self._effects] += directions[:, :width] * change[:width]
             innovations = step.observation @ errors
-            errors -= step.gain @ innovations
+            # errors ← errors - gain · innovations, in place
+            sgemm(-1.0, innovations.T, step.gain.T, 1.0, errors.T, overwrite_c=True)
             yield innovations, errors
 
     def whiten(self, directions: Floats, changes: Floats, first: int) -> Floats:
-        """As `propagate`, with all the innovations in one matrix (rows, columns)."""
-        return np.concatenate([rows for rows, _ in self.propagate(directions, changes, first)], dtype=float)
+        """As `propagate`, with all the innovations in one matrix (rows, columns), in single precision."""
+        count = max(directions.shape[1], changes.shape[1])
+        whitened = single(np.zeros((len(changes), self.channels, count), np.float32))
+        for rows, (innovations, _) in zip(whitened, self.propagate(directions, changes, first), strict=True):
+            rows[:, : innovations.shape[1]] = innovations
+        return whitened.reshape(-1, count)
 
     def scores(self, residuals: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Go backward through the last blocks' residual innovations (blocks, channels, columns), as a smoother does.
@@ -176,7 +191,8 @@ class Kalman:
 
     def _innovate(self, first: int) -> None:
         self.version += 1
-        self._spans = np.array([(block.start, block.end) for block in self.window.blocks], np.int64).reshape(-1, 2).T
+        spans = np.array([(block.start, block.end) for block in self.window.blocks[first:]], np.int64)
+        self._spans = np.hstack([self._spans[:, :first], spans.reshape(-1, 2).T])
         del self.innovations[first:], self._means[first + 1 :]
         for step, block in zip(self.steps[first:], self.window.blocks[first:], strict=True):
             mean = self._means[-1] * step.decay[:, 0]

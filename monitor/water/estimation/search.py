@@ -13,7 +13,8 @@ from monitor.core.signatures import log_total, match
 from monitor.water.estimation.causes import WAVERING, Believed, Cause, Causes
 from monitor.water.estimation.course import Course, CourseSearch, shapes, trial_times
 from monitor.water.estimation.evidence import Evidence, Explanation, log_doubts
-from monitor.water.estimation.faults import Conditional, Fault, Regression, Testimony, Trace
+from monitor.water.estimation.faults import Fault, Testimony, Trace
+from monitor.water.estimation.regression import Conditional, Regression
 from monitor.water.estimation.scan import Energies, Scan
 
 # A leak or a swing of demand stays in the set while its log odds are above the first, and anything else the second.
@@ -244,18 +245,20 @@ class Search:
         trace, (starts, ends) = fault.trace, self.kalman.spans
         times = trial_times(trace.course, hint, starts, self.now)
         first = int(ends.searchsorted(times[0], "right"))
-        ramps = np.arange(2 * len(times)) >= len(times)
-        changes = np.diff(shapes(np.tile(times, 2), ramps, starts[first:], ends[first:]), axis=0, prepend=0)
+        # The filter is quickest with the columns in the order of their times: a step, a ramp, the next step.
+        ramps = np.arange(2 * len(times)) % 2 == 1
+        changes = np.diff(shapes(times.repeat(2), ramps, starts[first:], ends[first:]), axis=0, prepend=0)
         evidence = given.evidence(self.kalman.whiten(trace.signature[:, None], changes, first))
+        order = np.argsort(ramps, kind="stable")
         size = max(trace.course.peak(self.now), 1e-9)
         fit = CourseSearch(
             times,
-            evidence.correlation,
-            evidence.information,
+            evidence.correlation[order],
+            evidence.information[np.ix_(order, order)],
             self.now,
             size,
             gradual=fault.gradual and (not trace.course.base or trace.course.growing),
-        ).fit(trace.course, terms)
+        ).fit(trace.course, terms, int(starts[-1]))
         if not np.isfinite(fit.log_odds) or (peak := fit.course.peak(self.now)) <= 0 or fit.course.base < 0:
             return None
         fault.running = fit.running

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -74,8 +75,9 @@ class Findings:
         network = self._instruments.network
         self.dispatch = Dispatch(network, self._instruments.paths)
         self._places: dict[int, _Place] = {}
+        self.names = cache(self._names)
 
-    def names(self, cause: Cause) -> list[str]:
+    def _names(self, cause: Cause) -> list[str]:
         """List the links or sensors that a cause's candidates can be."""
         instruments, numbers = self._instruments, self._estimator.causes.elements[cause].numbers
         if KINDS[cause] == Kind.SENSOR_FAULT:

@@ -143,7 +143,9 @@ def slot_length(readings: Readings) -> Micros:
     return SHORTEST_SLOT * max(1, int(np.ceil(np.median(intervals or [0]) / SHORTEST_SLOT - 0.1)))
 
 
-def to_slots(readings: Readings, length: Micros, steadiness: Steadiness = ALWAYS_STEADY, *, whole: bool = False) -> Slots:
+def to_slots(
+    readings: Readings, length: Micros, steadiness: Steadiness = ALWAYS_STEADY, *, whole: bool = False
+) -> Slots:
     """Leave out a last slot that is not complete, unless the `whole` is wanted."""
     if whole and len(readings) and readings.times[-1] % length:
         end = readings.times[-1:] // length * length + length
