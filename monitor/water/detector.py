@@ -11,7 +11,6 @@ from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, Micros
 from monitor.core.commands import FieldNews, Setting
 from monitor.core.detector import Detector
-from monitor.core.errors import InputError
 from monitor.core.reporting.anomalies import Anomaly
 from monitor.core.reporting.district_figures import DistrictFigures
 from monitor.core.reporting.events import Kind
@@ -27,8 +26,7 @@ from monitor.water.estimation.estimator import Estimate, Estimator
 from monitor.water.estimation.field import ended
 from monitor.water.estimation.late_values import merged
 from monitor.water.estimation.residuals import KEPT_SPAN
-from monitor.water.fitted import Fitted, believe_steady_leaks, fit_history
-from monitor.water.hydraulics.network import LinkKind
+from monitor.water.fitted import Fitted, fit_history, restarted
 from monitor.water.reporting.announcer import Announced, Announcer
 from monitor.water.reporting.findings import Ranking
 from monitor.water.twin.comparison import NEAR_BRIM
@@ -112,12 +110,11 @@ class WaterDetector(Detector[Memory]):
         """Readings may begin before the history's end. Skip a short overlap, and start again for a long one."""
         if self._announcer is None or not len(slots) or (seen := self._announcer.estimator.seen_until) is None:
             return slots
-        if seen - slots.times[0] <= LONGEST_OVERLAP or self.memory.announced.told:
+        if seen - slots.times[0] <= LONGEST_OVERLAP or self.memory.announced.told or self._fitted is None:
             return slots[slots.times > seen]
-        self.memory.estimate = self._announcer.estimator.afresh()
-        self._rebuild()
-        if self._fitted is not None:
-            believe_steady_leaks(self._announcer.estimator, self._fitted.diagnosis.steady_leaks, int(slots.times[0]))
+        estimator = restarted(self._instruments, self._fitted, int(slots.times[0]))
+        self.memory.estimate = estimator.estimate
+        self._announcer = Announcer(estimator, self.memory.announced, self._ranking)
         return slots
 
     def _learn(self, slots: Slots, now: Micros) -> None:
@@ -167,16 +164,10 @@ class WaterDetector(Detector[Memory]):
             self._check_switch(news.element)
 
     def _check_elements(self, names: Sequence[str]) -> None:
-        network = self._instruments.network
-        if unknown := sorted({*names} - {*network.link_ids, *network.node_ids, *self.site.names()}):
-            raise InputError(f"{self.site.name} has no pipe, node or sensor {', '.join(map(repr, unknown[:5]))}")
+        operations.check_elements(self._instruments, names)
 
     def _check_switch(self, element: str) -> None:
-        network = self._instruments.network
-        if element not in network.link_ids:
-            raise InputError(f"{self.site.name} has no pipe, valve or pump {element!r}")
-        if network.link_kinds[network.link_ids.index(element)] == LinkKind.CHECKED_PIPE:
-            raise InputError(f"{element} has a check valve, which EPANET can't shut; name a pipe beside it")
+        operations.check_switch(self._instruments, element)
 
     def _switch(self, element: str, closed: bool, time: Micros) -> bool | None:
         link = self._instruments.network.link_ids.index(element)

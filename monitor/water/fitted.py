@@ -38,6 +38,14 @@ def fit_history(instruments: Instruments, history: Readings, nominal: NominalRun
     return Fitted(calibration, diagnosis, estimator.estimate)
 
 
+def restarted(instruments: Instruments, fitted: Fitted, since: Micros) -> Estimator:
+    """Return an estimator that has learned what the history's did, and has seen none of its readings."""
+    estimator = Estimator(instruments, fitted.calibration)
+    estimator.start_with(fitted.estimate.variances, fitted.estimate.learned_until)
+    believe_steady_leaks(estimator, fitted.diagnosis.steady_leaks, since)
+    return estimator
+
+
 def believe_steady_leaks(estimator: Estimator, leaks: list[SteadyLeak], since: Micros) -> None:
     for leak in leaks:
         field.carried(

@@ -21,6 +21,7 @@ from monitor.water.hydraulics.network import LinkKind
 from monitor.water.reporting.announcer import Announcer
 from monitor.water.reporting.credence import PLACE_TEMPERATURES, untempered
 from monitor.water.reporting.findings import KINDS, Told
+from monitor.water.twin.instruments import Instruments
 
 
 def hear(announcer: Announcer, news: FieldNews, time: Micros) -> None:
@@ -46,6 +47,20 @@ def hear(announcer: Announcer, news: FieldNews, time: Micros) -> None:
             if news.element not in names:
                 raise InputError(f"a {KINDS[told.cause]} can't be on {news.element}; name the pipe beside it")
             field.witnessed(estimator, fault, told.cause, names.index(news.element))
+
+
+def check_elements(instruments: Instruments, names: Sequence[str]) -> None:
+    network, site = instruments.network, instruments.site
+    if unknown := sorted({*names} - {*network.link_ids, *network.node_ids, *site.names()}):
+        raise InputError(f"{site.name} has no pipe, node or sensor {', '.join(map(repr, unknown[:5]))}")
+
+
+def check_switch(instruments: Instruments, element: str) -> None:
+    network = instruments.network
+    if element not in network.link_ids:
+        raise InputError(f"{instruments.site.name} has no pipe, valve or pump {element!r}")
+    if network.link_kinds[network.link_ids.index(element)] == LinkKind.CHECKED_PIPE:
+        raise InputError(f"{element} has a check valve, which EPANET can't shut; name a pipe beside it")
 
 
 def switch(announcer: Announcer, link: int, closed: bool, time: Micros) -> bool | None:

@@ -99,28 +99,26 @@ class Estimator:
             parts.append(history[: end[0]])
             history = history[end[0] :]
         blocks = self.source.preview(parts)
-        estimate.learned_until = blocks[-1].end if blocks else 0
+        variances = estimate.variances
         for _ in range(LEARNING_ROUNDS if blocks else 0):
-            covariance, variances = ordinary.first_covariance(estimate.variances), [estimate.variances] * len(blocks)
-            kalman = Kalman(ordinary, Window(estimate.window.mean, covariance, None, blocks, variances))
+            covariance = ordinary.first_covariance(variances)
+            kalman = Kalman(ordinary, Window(estimate.window.mean, covariance, None, blocks, [variances] * len(blocks)))
             residuals = np.array(kalman.innovations)
             misfits = (residuals**2).mean(axis=1)
             residuals /= np.sqrt(np.maximum(misfits / np.median(misfits) / OUTLYING, 1))[:, None]
-            estimate.variances = kalman.learn(residuals, estimate.variances)
-        estimate.window.covariance[:] = ordinary.first_covariance(estimate.variances)
+            variances = kalman.learn(residuals, variances)
+        self.start_with(variances, blocks[-1].end if blocks else 0)
+
+    def start_with(self, variances: Floats, learned_until: Micros) -> None:
+        """Take variances that were learned from a history, before anything is fed."""
+        self.estimate.variances, self.estimate.learned_until = variances, learned_until
+        self.estimate.window.covariance[:] = self.kalman.ordinary.first_covariance(variances)
 
     @property
     def seen_until(self) -> Micros | None:
         """The time of the newest slot."""
         kept = [block.slots for block in self.estimate.readings.blocks[-1:]]
         return max((int(slots.times[-1]) for slots in (*kept, self.estimate.waiting) if len(slots)), default=None)
-
-    def afresh(self) -> Estimate:
-        """Return an estimate that has seen no slot, and keeps the variances that this one has learned."""
-        estimate = Estimator(self.instruments, self.calibration).estimate
-        estimate.variances, estimate.learned_until = self.estimate.variances, self.estimate.learned_until
-        estimate.window.covariance[:] = self.kalman.ordinary.first_covariance(estimate.variances)
-        return estimate
 
     def feed(self, slots: Slots) -> Iterator[Micros]:
         """Take slots, and yield the time of each frame after which the faults may have changed."""
