@@ -1,6 +1,6 @@
 """What `fit` learns from a history."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from monitor.core.clock import DAY, Micros
 from monitor.core.runtime.progress import progress
@@ -12,6 +12,7 @@ from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.estimator import Estimate, Estimator
 from monitor.water.reporting.credence import untempered
 from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.noise import with_rounding
 from monitor.water.twin.nominal import NominalRun
 from monitor.water.twin.slots import slot_length, to_slots
 
@@ -29,6 +30,8 @@ def fit_history(instruments: Instruments, history: Readings, nominal: NominalRun
     length = slot_length(history)
     slots = to_slots(history, length, instruments.steadiness)
     calibration, diagnosis = calibrate(instruments, slots, length, nominal)
+    variances = with_rounding(calibration.baseline.variances, instruments, history)
+    calibration = replace(calibration, baseline=replace(calibration.baseline, variances=variances))
     estimator = Estimator(instruments, calibration)
     estimator.learn(slots[: LONGEST_FIT // length])
     believe_steady_leaks(estimator, diagnosis.steady_leaks, int(slots.times[0]))

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from monitor.core.arrays import Floats
 from monitor.core.signatures import log_total, match
 from monitor.water.calibration.priors import LEAK_SHARE
-from monitor.water.estimation.course import BEND_RATES, ONSET_RATES, SHRINK_RATE
+from monitor.water.estimation.course import BEND_RATES, ONSET_RATES, SHRINK_RATE, shown_by
 from monitor.water.estimation.effects import Assumption, Effects
 from monitor.water.estimation.evidence import Blur, Elements, Evidence, Explanation, log_doubts, principal
 from monitor.water.estimation.signatures import Signatures
@@ -160,7 +160,8 @@ class Causes:
             log_odds += np.log(SWING_SHARES[ramp] if cause == Cause.DEMAND else 1 / len(sizes))
             explanations[cause] = Explanation(log_total(log_odds), softmax(log_odds), np.array(sizes))
         log_rates = {cause: np.log(rates[ramp] / ONSET_RATES[1 * ramp]) for cause, rates in RATES.items()}
-        log_rates[Cause.DEMAND] -= days / SWING_DAYS if not ramp else np.log1p(days / SWING_DAYS)
+        # Swings of demand are brief. Unlike faults they often rise within hours, which costs them nothing.
+        log_rates[Cause.DEMAND] -= np.log((1 + days / SWING_DAYS) * shown_by(days)) if ramp else days / SWING_DAYS
         if believed:
             changes = np.array([_change(evidence, other, ramp, self.signatures.anywhere) for other in believed])
             explanations[Cause.CHANGE], log_rates[Cause.CHANGE] = Explanation.summed(*changes.T[:, None]), 0.0

@@ -22,6 +22,8 @@ DRAW_DAYS = 2.5 / 24
 FAULT_DAYS = 40.0
 # The size that a fault had before the window is known to this share.
 BASE_ERROR = 0.2
+# A course may fall this share of its peak below zero, which is noise about a fault that has stopped.
+OVERSHOOT = 0.2
 # Terms are tried this many blocks to either side of each time of interest.
 REACHES = np.array([0, 1, 2, 4, 7, 12, 20, 33, 54, 90, 150])
 
@@ -98,6 +100,11 @@ def survival(days: Floats, ramps: Mask | bool) -> Floats:
     """Return the prior probability that a fault which began as a step, or as a ramp, lasts this long."""
     draws = np.where(ramps, 0, DRAW_SHARE)
     return np.asarray(draws * np.exp(-days / DRAW_DAYS) + (1 - draws) * np.exp(-days / FAULT_DAYS))
+
+
+def shown_by(days: Floats | float) -> Floats:
+    """Return the share of the ramps that grow fast enough to show at this age."""
+    return np.asarray(np.clip(days / QUICKEST_DAYS, 0.01, 1) ** 2)
 
 
 def lasting(days: float, ramp: bool) -> float:
@@ -223,13 +230,13 @@ class CourseSearch:
             onset, gradual = np.full(len(terms), self._edges[0]), np.ones(len(terms), bool)
         else:
             onset, gradual = np.where(used.any(axis=1), days[cases, first], 0), ramps[cases, first]
-            rates[cases, first] = ONSET_RATES[1 * gradual] * np.where(
-                gradual, (age / QUICKEST_DAYS).clip(0.01, 1) ** 2, 1
-            )
+            rates[cases, first] = ONSET_RATES[1 * gradual] * np.where(gradual, shown_by(age), 1)
             valid &= used.any(axis=1) & (amplitudes[cases, first] > 0)
         valid &= (terms[:, :, None] == terms[:, None]).sum(axis=2).max(axis=1, where=used, initial=0) <= 1
         # A second step up is another fault, which may well be elsewhere.
         valid &= ~(used & ~ramps & (amplitudes > 0) & (days > onset[:, None] if not base else True)).any(axis=1)
+        # One that turned negative would be another fault, and a pair of opposite ramps can grow without bound.
+        valid &= np.vecdot(amplitudes, reached) > -OVERSHOOT * self._size
         scores += np.log(np.where(used, rates * self._widths[terms], 1)).sum(axis=1)
         since, until = (np.maximum(self._edges[np.minimum(ends + side, count)] - onset, 0) for side in (0, 1))
         scores += np.log(np.maximum(survival(since, gradual) - ended * survival(until, gradual), 1e-9))

@@ -285,6 +285,9 @@ class Search:
         if course.end is None and len(course.times):
             doubtful = not course.base and 0.3 < fault.chance(Cause.LEAK) < 0.9999
             pause = min(pause, DOUBTFUL_PAUSE if doubtful else GROWING_PAUSE if course.growing else LONGEST_PAUSE)
+        if course.end is None and course.amplitudes @ course.ramps:
+            # A slope is not followed for much longer than it has been seen.
+            pause = min(pause, REVIEW_GROWTH * (self.now - course.times[course.ramps].max()) + DAY)
         over = (
             course.end is not None
             and fault.running < 0.01

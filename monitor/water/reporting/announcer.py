@@ -10,7 +10,6 @@ from monitor.core.commands import PlannedWork
 from monitor.core.reporting.anomalies import AnomalyBook
 from monitor.core.reporting.events import Finding, Kind
 from monitor.water.estimation.causes import Cause
-from monitor.water.estimation.course import lasting
 from monitor.water.estimation.estimator import Estimator
 from monitor.water.estimation.faults import Fault
 from monitor.water.estimation.switchings import SWITCHINGS
@@ -193,7 +192,7 @@ class Announcer:
         if KINDS[cause] == Kind.SENSOR_FAULT:
             return bool(chance * self.findings.shares(fault, cause).max() >= needed)
         if cause == Cause.LEAK:
-            return chance >= PLAIN or chance * lasting((time - fault.onset) / DAY, fault.gradual) >= needed
+            return chance >= PLAIN or chance * self.findings.lasting(fault, fault.onset, time) >= needed
         return cause not in SWITCHINGS or fault.switched is not None
 
     def _most_are_missing(self) -> bool:

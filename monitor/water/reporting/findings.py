@@ -105,6 +105,11 @@ class Findings:
             return self.dispatch.reach(self._place(fault).first)
         return np.argsort(-self.shares(fault, cause), kind="stable")[:CHECKED_TOGETHER]
 
+    def lasting(self, fault: Fault, onset: Micros, time: Micros) -> float:
+        """Return the probability that a loss is no mere draw. Its first block's mean doesn't say how long it ran."""
+        blocks = self._estimator.kalman.window.blocks
+        return lasting(0.0 if blocks and onset >= blocks[-1].start else (time - onset) / DAY, fault.gradual)
+
     def volume(self, fault: Fault, time: Micros) -> float:
         blocks = self._estimator.kalman.window.blocks
         hours = fault.trace.course.hours(blocks[0].start, time) if blocks else 0.0
@@ -117,7 +122,7 @@ class Findings:
         size, chance = found.size * course.at(last), credence(fault, cause) * (1 if over else fault.running)
         told.shares, onset = self.shares(fault, cause), min(fault.onset if told.onset is None else told.onset, time)
         if cause == Cause.LEAK:
-            chance *= lasting((last - onset) / DAY, fault.gradual)
+            chance *= self.lasting(fault, onset, last)
             return self._leak(fault, told, onset, {"chance": chance, "flow_m3h": size}, time)
         measures, evidence = {"chance": chance}, dict[str, object](log_odds=found.log_odds)
         if cause == Cause.GAIN:

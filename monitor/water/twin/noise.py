@@ -3,8 +3,7 @@
 The causes are random demand at each node (in proportion to its demand, and to the root of it) and in each patch, and
 error in the pipes' head losses; then, each of rank one, the common scale of demand, the head of each store, the
 setting of each device, each flow meter's noise in proportion to its flow, and each channel's own noise.
- Districts whose demand moves as one add a few *demand modes*,
-which are learned as mixtures of patches.
+Districts whose demand moves as one add a few *demand modes*, which are learned as mixtures of patches.
 """
 
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats
 from monitor.core.clock import HOUR, Micros
+from monitor.core.telemetry.readings import Readings
 from monitor.water.twin.instruments import Instruments
 
 # Standard deviations before anything is learned. Those without a unit are relative.
@@ -29,6 +29,8 @@ FLOW_SHARE = 0.003  # of the network's demand
 BALANCE_SHARE = 0.05
 # No variance is learned below this share of its first value, so that exact readings don't outrun the twin.
 LEAST_SHARE = 0.01
+# Pressures are rounded to this many m at most, which is 1 psi.
+COARSEST_STEP_M = 0.71
 # The first values count as this many samples.
 PRIOR_SAMPLES = 2.0
 PRIOR_MODE_SAMPLES = 20.0
@@ -86,6 +88,20 @@ def first_variances(instruments: Instruments, slot: Micros, swings: Floats) -> F
         np.hypot(areas * LEVEL_M * HOUR / slot, BALANCE_SHARE * instruments.usual_demand * min(slot / HOUR, 1)),
     ]
     return np.asarray(deviations**2)
+
+
+def with_rounding(variances: Floats, instruments: Instruments, history: Readings) -> Floats:
+    """Raise each pressure sensor's own noise to what its rounding gives, as the steps in a history show it.
+
+    A pressure that hardly moves, as behind a reducing valve, looks exact until it crosses to the next step. The
+    difference between two rounded values has the variance step² / 6.
+    """
+    least, sensors = np.zeros(len(variances)), instruments.channel_sensors[: len(instruments.head_nodes)]
+    for place, sensor in enumerate(sensors.tolist(), len(variances) - instruments.channels):
+        steps = np.diff(np.unique(history.values[:, sensor]))
+        if len(steps := steps[steps > 1e-6]):
+            least[place] = min(steps.min(), COARSEST_STEP_M) ** 2 / 6
+    return np.maximum(variances, least)
 
 
 def first_loadings(instruments: Instruments) -> Floats:
