@@ -41,6 +41,7 @@ class Feedback:
         boundary = np.r_[instruments.level_sensors, instruments.switch_sensors, instruments.meter_sensors]
         self._boundary = boundary[boundary >= 0]
         self._pooling = Pooling(effects, calibration)
+        self._amended: tuple[Departure, Amendment]
         self._solve()
 
     def compare(self, slots: Slots, assumption: Assumption, recent: Recent) -> tuple[Block | None, Recent]:

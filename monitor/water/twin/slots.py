@@ -86,7 +86,7 @@ class Slotter:
         ends, last = slots[kept] * self.length, last[kept]
         means = sums[kept, 1:] / np.where(sums[kept, :1] > 0, sums[kept, :1], np.nan)
         unsteady = np.abs(last[:, 0] - means[:, 0]) > steadiness.amounts + steadiness.shares * np.abs(means[:, 0])
-        chosen = np.where(unsteady.any(axis=1)[:, None, None], last, means)
+        chosen = np.where(unsteady.any(axis=1).reshape(-1, 1, 1), last, means)
         return Slots(*self._align(ends[:, None] - chosen[:, 1], chosen[:, 0]), times[times.searchsorted(ends)])
 
     def add_late(self, readings: Readings) -> None:
