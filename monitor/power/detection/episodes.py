@@ -75,6 +75,10 @@ def end(watch: Watch) -> None:
     memory.episode = None
     memory.buffer.keep(max(0, len(memory.buffer) - LOOKBACK), len(memory.buffer))
     memory.window_start = len(memory.buffer)
+    if episode.reviewed is None and not memory.post_event:
+        # Too few signals came to review it. A level taken during its swings would hide the change in the baseline.
+        watch.expect_level(episode.trigger, watch.now)
+        return
     if episode.verdict is None:
         memory.due = max(memory.due, watch.now + SHORT_WINDOW // 2) if memory.post_event else watch.now + SHORT_WINDOW
         return
