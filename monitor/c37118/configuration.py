@@ -34,21 +34,14 @@ class Phasor:
 
 
 @dataclass(frozen=True)
-class Analog:
-    name: str
-    scale: float = 1.0
-    offset: float = 0.0
-    """An integer stands for scale·x + offset. Frame 2 leaves their meaning to the user, so they stay as sent."""
-
-
-@dataclass(frozen=True)
 class Pmu:
     station: str
     idcode: int
     format: Format
     phasors: tuple[Phasor, ...]
-    analogs: tuple[Analog, ...]
+    analogs: int
     digital_words: int
+    """Only their number is kept, to pass over them in a data frame."""
     nominal_hz: int
     changes: int
     """How often the PMU was reconfigured, which also tells of changes that no other field shows."""
@@ -63,7 +56,7 @@ class Pmu:
 
     def words(self) -> int:
         phasor, frequency, analog = self.widths()
-        return 1 + 2 * phasor * len(self.phasors) + 2 * frequency + analog * len(self.analogs) + self.digital_words
+        return 1 + 2 * phasor * len(self.phasors) + 2 * frequency + analog * self.analogs + self.digital_words
 
 
 @dataclass(frozen=True)
@@ -140,15 +133,13 @@ def _parse(cursor: _Cursor) -> Configuration:
 def _pmu(cursor: _Cursor) -> Pmu:
     third = cursor.kind is FrameType.CONFIGURATION_3
     station = cursor.name()
-    idcode, format_bits, phasor_count, analog_count, digital_words = cursor.take("H16x4H" if third else "5H")
+    idcode, format_bits, phasor_count, analogs, digital_words = cursor.take("H16x4H" if third else "5H")
     phasor_names = [cursor.name() for _ in range(phasor_count)]
-    analog_names = [cursor.name() for _ in range(analog_count)]
-    for _ in range(16 * digital_words):
+    for _ in range(analogs + 16 * digital_words):
         cursor.name()
     phasors = tuple(_phasor(name, cursor) for name in phasor_names)
-    analogs = tuple(Analog(name, *cursor.take("ff" if third else "4x")) for name in analog_names)
-    # Passed over: the digital masks, and frame 3's place, class, window and delay.
-    nominal, changes = cursor.take(f"{4 * digital_words + 21 * third}xHH")
+    # Passed over: the analog units, the digital masks, and frame 3's place, class, window and delay.
+    nominal, changes = cursor.take(f"{(8 if third else 4) * analogs + 4 * digital_words + 21 * third}xHH")
     hertz = 50 if nominal & 1 else 60
     return Pmu(station, idcode, Format(format_bits & 0xF), phasors, analogs, digital_words, hertz, changes)
 

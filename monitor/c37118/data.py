@@ -52,8 +52,8 @@ class DataFormat:
 
     def __init__(self, configuration: Configuration) -> None:
         self.configuration = configuration
-        phasors, frequencies, analogs = list[_Number](), list[_Number](), list[_Number]()
-        statuses, digitals, polar, adjustments = list[int](), list[int](), list[bool](), list[complex]()
+        phasors, frequencies = list[_Number](), list[_Number]()
+        statuses, polar, adjustments = list[int](), list[bool](), list[complex]()
         word = 0
         for pmu in configuration.pmus:
             statuses.append(word)
@@ -69,16 +69,11 @@ class DataFormat:
                 adjustments.append((phasor.scale if scaled else 1) * np.exp(-1j * phasor.rotation))
                 word += 2 * width
             frequencies.append(_Number(word, frequency_width, 1e-3, pmu.nominal_hz))
-            frequencies.append(_Number(word + frequency_width, frequency_width, 1e-2))
-            word += 2 * frequency_width
-            for analog in pmu.analogs:
-                analogs.append(_Number(word, analog_width, analog.scale, analog.offset))
-                word += analog_width
-            digitals += range(word, word + pmu.digital_words)
-            word += pmu.digital_words
+            # The frequency's rate of change, analog values and digital words follow, and feed no sensor.
+            word += 2 * frequency_width + analog_width * pmu.analogs + pmu.digital_words
         self.size = 2 * word
-        self.statuses, self.digitals = np.array(statuses, dtype=int), np.array(digitals, dtype=int)
-        self.phasors, self.frequencies, self.analogs = _Numbers(phasors), _Numbers(frequencies), _Numbers(analogs)
+        self.statuses = np.array(statuses, dtype=int)
+        self.phasors, self.frequencies = _Numbers(phasors), _Numbers(frequencies)
         self.polar, self.adjustments = np.array(polar, dtype=bool), np.array(adjustments)
 
     def decode(self, frames: Sequence[Frame]) -> "Measurements":
@@ -120,13 +115,6 @@ class Measurements:
         phasors = np.where(self.layout.polar, first * np.exp(1j * second), first + 1j * second)
         return np.asarray(phasors * self.layout.adjustments)
 
-    def frequencies(self) -> tuple[Floats, Floats]:
-        """Each PMU's frequency in Hz, and its rate of change in Hz/s."""
-        numbers = self.layout.frequencies.read(self.words)
-        return numbers[:, ::2], numbers[:, 1::2]
-
-    def analogs(self) -> Floats:
-        return self.layout.analogs.read(self.words)
-
-    def digitals(self) -> NDArray[np.uint16]:
-        return self.words[:, self.layout.digitals]
+    def frequencies(self) -> Floats:
+        """Each PMU's, in Hz."""
+        return self.layout.frequencies.read(self.words)

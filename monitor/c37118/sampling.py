@@ -42,7 +42,7 @@ class Sampler:
         live = np.where(self._currents, ~flagged & np.isfinite(phasors), live)
         values = np.where(self._angles, np.angle(phasors), np.abs(phasors))
         if self._frequencies.any():
-            values = np.where(self._frequencies, measurements.frequencies()[0][:, self._pmus], values)
+            values = np.where(self._frequencies, measurements.frequencies()[:, self._pmus], values)
             live = np.where(self._frequencies, ~flagged, live)
         readings = Readings(measurements.times, np.where(live, values / self._scales, np.nan))
         if len(readings) > 1:

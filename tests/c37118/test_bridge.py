@@ -322,3 +322,19 @@ def test_magnitudes_currents_and_frequency_are_published_too(table):
     for rows in (None, "sensor,station,channel\nNORTH,NORTH,\n"):
         with pytest.raises(InputError, match="nominal voltage"):
             published(per_unit, rows)
+
+
+def test_an_absent_station_and_rates_that_differ_are_warned_of(table, caplog):
+    north, south = Stream(), Stream([Station("SOUTH")], rate=25)
+    channels = table("sensor,station\nNORTH,NORTH\nSOUTH,SOUTH\nEAST,EAST\n")
+    offline(("NORTH", "SOUTH", "EAST"), [north.configuration()], [south.configuration()], table=channels)
+    said = str(warnings(caplog))
+    assert "no source has these stations" in said
+    assert "set --rate" in said
+
+
+def test_bytes_that_are_no_frame_are_warned_of(caplog):
+    stream = Stream()
+    with Device(stream, [[b"noise", stream.data(0)]]) as device:
+        bridged([device.address], 1)
+    assert "bytes were dropped" in str(warnings(caplog))

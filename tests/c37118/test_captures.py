@@ -49,10 +49,8 @@ def our_rows(path):
 
 
 def pmu_rows(found):
-    for status, *columns in zip(
-        found.status, *found.frequencies(), found.phasors(), found.analogs(), found.digitals(), strict=True
-    ):
-        hertz, rocof, phasors, analogs, digitals = map(iter, columns)
+    for status, *columns in zip(found.status, found.frequencies(), found.phasors(), strict=True):
+        hertz, phasors = map(iter, columns)
         for pmu, word in zip(found.layout.configuration.pmus, status, strict=True):
             voltages = np.array([next(phasors) for _ in pmu.phasors])
             polar = Format.POLAR in pmu.format
@@ -63,9 +61,6 @@ def pmu_rows(found):
                 *(np.abs(voltages) * polar),
                 *(np.angle(voltages) * polar),
                 1000 * (next(hertz) - pmu.nominal_hz),
-                100 * next(rocof),  # Zeek leaves the integer as sent
-                *(next(analogs) for _ in pmu.analogs),
-                *(next(digitals) for _ in range(pmu.digital_words)),
             ]
 
 
@@ -77,7 +72,8 @@ def zeek_rows(path):
         elif not line.startswith("#"):
             cells = dict(zip(names, line.split("\t"), strict=True))
             status = sum(int({"F": 0, "T": 1}.get(cells[n], cells[n])) << bit for n, bit in STATUS_FIELDS.items())
-            lists = [cells[name] for name in names[names.index("est_rectangular_real") :] if cells[name] != "(empty)"]
+            compared = names[names.index("est_rectangular_real") :][:5]  # the phasors' four columns, and the frequency
+            lists = [cells[name] for name in compared if cells[name] != "(empty)"]
             rows[int(cells["id.orig_p"])].append([status, *map(float, ",".join(lists).split(","))])
     return rows
 

@@ -48,12 +48,7 @@ def test_every_number_format_in_one_stream(kind):
     stream, phasors = Stream(stations), [cmath.rect(200_000, -2.3), cmath.rect(90_000, 3.1)]
     found = decoded(stream, stream.wrap(1, b"".join(station.measure(phasors) for station in stations)), kind=kind)
     assert found.phasors()[0] == pytest.approx(phasors * 16, rel=1e-4)
-    hertz, rocof = found.frequencies()
-    assert hertz[0] == pytest.approx([50.025] * 8 + [60.025] * 8)
-    assert rocof[0] == pytest.approx([-0.12] * 16)
-    scaled = [-140 if kind == CFG3 and not s.format & 4 else -300 for s in stations for _ in range(s.analogs)]
-    assert found.analogs()[0].tolist() == scaled
-    assert found.digitals()[0].tolist() == [0xA55A] * 8
+    assert found.frequencies()[0] == pytest.approx([50.025] * 8 + [60.025] * 8)
     described = [(p.station, p.idcode, [v.is_voltage for v in p.phasors]) for p in found.layout.configuration.pmus]
     assert described == [(f"S{n}", n, [True, False]) for n in range(16)]
 
@@ -241,9 +236,35 @@ def test_no_content_breaks_the_session(frames):
         for found in only(Measurements, hear(session, content) if content else session.tick()):
             pmus, rows = found.layout.configuration.pmus, len(found.times)
             assert found.phasors().shape == (rows, sum(len(pmu.phasors) for pmu in pmus))
-            assert found.analogs().shape == (rows, sum(len(pmu.analogs) for pmu in pmus))
-            assert found.frequencies()[0].shape == found.status.shape == (rows, len(pmus))
+            assert found.frequencies().shape == found.status.shape == (rows, len(pmus))
             assert all(mask.shape == (rows, len(pmus)) for mask in objections(found, CLOCK_ERROR).values())
     session.tick()
     session.tick()
     assert counts(hear(session, FRAMES[0], FRAMES[5])) == [3]
+
+
+@pytest.mark.parametrize(
+    ("stream", "cause"),
+    [
+        (Stream(time_base=0), "time base is zero"),
+        (Stream([Station("S", phasors=("V",) * 8200)]), "more than a data frame"),
+    ],
+)
+def test_a_configuration_that_no_data_could_follow_is_refused(stream, cause):
+    (complaint,) = hear(Session(7), stream.configuration(CFG3))
+    assert cause in complaint.text
+
+
+def test_a_stream_that_gives_no_rate_keeps_its_stamps():
+    assert decoded(Stream(rate=0), Stream().data(3)).times.tolist() == [EPOCH * 10**6 + 100_000]
+
+
+def test_a_stream_that_flows_is_left_alone_at_a_tick():
+    session = running(Stream())
+    assert (session.tick(), session.silent_ticks) == ([], 0)
+
+
+def test_complaints_name_a_missing_fragment_and_a_frame_of_another_size():
+    first, _, *rest = FrameParser().feed(Stream().configuration(CFG3, fragment=10))
+    assert "fragment" in Session(7).receive([first, *rest])[0].text
+    assert "doesn't fit" in hear(running(Stream()), Stream([Station("A"), Station("B")]).data(1))[0].text
