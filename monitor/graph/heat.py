@@ -75,7 +75,7 @@ class HeatModel:
         whitened = whitener.T @ covariance @ whitener
         shapes = self._shapes[0]
         scores = np.empty(len(edges))
-        step = max(1, BLOCK_VALUES // shapes.size)
+        step = BLOCK_VALUES // shapes.size
         for start in progress(range(0, len(edges), step), "Scoring edges"):
             block = edges[start : start + step]
             vectors = self.graph.across(self.spectrum.basis, block)

@@ -108,7 +108,7 @@ def _threat(city: City, supplies: frozenset[Asset]) -> _Threat | None:
         return None
     worst = max(deciding, key=lambda threat: (threat.cut_off, threat.probability))
     causes = [threat.causes[0] for threat in deciding]
-    return _Threat(worst.cut_off, min(1.0, round(worst.probability, 2)), causes, worst.lifelines)
+    return _Threat(worst.cut_off, round(worst.probability, 2), causes, worst.lifelines)
 
 
 def _consequences(city: City, asset: Asset, causes: list[Event]) -> list[str]:

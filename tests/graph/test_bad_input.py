@@ -3,7 +3,7 @@ import pytest
 from scipy import sparse
 
 from monitor import InputError
-from monitor.graph import GMRF, Heat, Tikhonov, detect, edge_scores, identify
+from monitor.graph import GMRF, EdgeModel, Graph, Heat, Injections, Tikhonov, detect, edge_scores, identify
 
 TRIANGLE = np.ones((3, 3)) - np.eye(3)
 GOOD = {"weights": TRIANGLE, "covariance": np.eye(3), "graph_filter": GMRF(), "samples": 10}
@@ -68,3 +68,13 @@ def test_detection_refuses_what_it_cannot_simulate(changed):
 def test_a_second_covariance_is_checked_too():
     with pytest.raises(InputError, match="4 rows"):
         detect(**GOOD, false_alarm=0.5).again(np.eye(4))
+
+
+def test_a_number_may_be_an_array_without_dimensions():
+    assert identify(**GOOD | {"samples": np.array(10)}) == identify(**GOOD)
+
+
+def test_a_model_without_noise_that_is_singular_says_so():
+    blind = Injections(np.zeros((2, 3)), np.zeros((1, 3)), np.eye(3), noise=np.zeros((2, 2)))
+    with pytest.raises(InputError, match="give it more noise"):
+        EdgeModel(Graph.of(3, [0, 1], [1, 2], [1, 1]), blind)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from monitor import InputError
 from monitor.incidents import SHIPPED_RULES, City, Correlator
-from monitor.incidents.inputs import load_rules, read_dependencies, read_valves
+from monitor.incidents.inputs import build_correlator, load_rules, read_dependencies, read_valves
 from tests.incidents.town import NETWORKS, Story
 
 VALVES = pd.DataFrame(
@@ -139,3 +139,45 @@ def test_a_leak_in_a_district_has_a_suspect_and_no_valves_to_close():
     agent, leak = correlator(), Story().begin("town", "leak", {"j3": 1.0})
     assert (agent.take(leak), agent.failing) == ([], set())
     assert [(asset.role, asset.id) for asset, _ in agent.city.suspects(leak)] == [("node", "j3")]
+
+
+@pytest.mark.parametrize(
+    ("rules", "cause"),
+    [
+        (None, "nothing to raise incidents from"),
+        ("1 / 0", "fails: ZeroDivisionError"),
+        ("def leak_isolation(city): ...\nRULES = [leak_isolation]", "more than one is called leak_isolation"),
+    ],
+)
+def test_an_agent_does_not_start_without_usable_rules(tmp_path, rules, cause):
+    (tmp_path / "rules.py").write_text(rules or "")
+    with pytest.raises(InputError, match=cause):
+        build_correlator(NETWORKS, None, None, [tmp_path / "rules.py"] * bool(rules))
+
+
+def test_valves_need_names_of_their_own_and_a_supply_another_network():
+    with pytest.raises(InputError, match="row 1: each valve needs a name of its own"):
+        read_valves(VALVES.assign(valve="V1"), NETWORKS)
+    own = {"network": ["town"], "link": ["P1"], "supply_network": ["town"], "supply_node": ["j1"]}
+    with pytest.raises(InputError, match="must be in another network"):
+        read_dependencies(pd.DataFrame(own), NETWORKS)
+
+
+def test_an_inflow_does_not_make_up_for_the_demand_that_is_cut_off():
+    town = NETWORKS["town"]
+    nodes = tuple(replace(node, demand=-500) if node.id == "j4" else node for node in town.nodes)
+    usual, story = correlator().city, Story()
+    agent = Correlator(
+        City(NETWORKS | {"town": replace(town, nodes=nodes)}, usual.dependencies, usual.valves.values()), SHIPPED_RULES
+    )
+    assert agent.take(story.begin("town", "leak", {"z": 1.0}))[0].finding.measures == {"demand_cut_off_m3h": 30}
+    assert about(agent.take(story.trip("G-a")), "town/P1").finding.measures["demand_at_risk_m3h"] == 60
+
+
+def test_the_city_holds_only_the_present_candidates_of_its_own_networks_anomalies():
+    city, story = correlator().city, Story()
+    leak = story.begin("town", "leak", {"z": 1.0})
+    assert city.note(leak)
+    assert not city.note(replace(leak, source="/water/village"))
+    city.note(story.end(leak))
+    assert (city.anomalies(), leak.subject in city.graph) == ([], False)

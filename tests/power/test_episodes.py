@@ -123,6 +123,7 @@ def test_a_pmu_that_is_late_or_miswired_misleads_nothing(spoil, everything):
     report = model.report()
     assert report["sensors_late_by_s"] == ({"21": 1} if spoil is late else {})
     assert report["lines_found_open"] == []
+    assert ("stamps of 21 are wrong" in " ".join(report["verdict"])) == (spoil is late)
     events = run(model, spoil(filtered(bare, 11, fault(FaultKind.LINE_FAULT, "6-7", 3.01)), bare, "21"))
     assert story(events) == [("outage.raised", "6-7")]
 

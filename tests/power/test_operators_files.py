@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -139,3 +140,17 @@ def test_comtrade_names_a_sensor_that_it_lacks(tmp_path):
     site = Site("power", "grid", "UTC", "default", (make_sensor("V2", SensorKind.ANGLE, "2", "deg"),))
     with pytest.raises(InputError, match="no channel 'V2'"):
         read_comtrade(recording(tmp_path), site)
+
+
+def test_comtrade_without_its_data_is_refused(tmp_path):
+    recording(tmp_path).with_suffix(".dat").unlink()
+    with pytest.raises(InputError, match="can't be read as COMTRADE"):
+        read_comtrade(tmp_path / "event.cfg", SITE)
+
+
+def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path, powsybl, monkeypatch):
+    monkeypatch.setattr("monitor.power.formats.powsybl.LARGEST_ARCHIVE", 10)
+    with zipfile.ZipFile(tmp_path / "grid.zip", "w") as archive:
+        archive.writestr("EQ.xml", " " * 11)
+    with pytest.raises(InputError, match="unpacks to more"):
+        read_grid(tmp_path / "grid.zip")

@@ -29,6 +29,7 @@ def test_the_report_finds_the_load_and_a_miswired_pmu(full):
     ).report()
     assert report["load_against_case"] == pytest.approx(0.8, abs=0.04)
     assert report["sensors_that_contradict_the_case_deg"] == {"4": pytest.approx(30, abs=1)}
+    assert "The angles of 4 contradict" in " ".join(report["verdict"])
 
 
 def test_the_detector_agrees_with_the_report():
@@ -67,3 +68,9 @@ def test_currents_name_more_lines_and_new_pmus_send_them_too(quarter, rich):
     assert len(lines) == np.count_nonzero(rich.network.ends == rich.network.buses.index(bus))
     assert all(line.startswith(f"{bus}-") for line in lines)
     assert placed.summary["named_alone"] > DOMAIN.place(rich.network, rich.site.sensors, 0).summary["named_alone"]
+
+
+def test_the_coverage_says_what_each_trip_would_be_seen_as(odd):
+    coverage = DOMAIN.place(odd, rig.site_on(("10", "20", "30", "45")).sensors, 0).coverage
+    seen_as = {row["element"]: row["seen_as"] for row in coverage}
+    assert [seen_as[line] for line in ("10-20", "45-60", "70-80")] == ["outage", "disturbance", "nothing"]

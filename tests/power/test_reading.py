@@ -1,4 +1,4 @@
-"""CaseTables files as they are published, and as they go wrong."""
+"""Case files as they are published, and as they go wrong."""
 
 import json
 import subprocess
@@ -15,8 +15,12 @@ from pandapower.control import SplineCharacteristic
 import monitor
 from monitor import InputError
 from monitor.core.runtime.packing import pack
+from monitor.power.detection import fitting
+from monitor.power.domain import DOMAIN
+from monitor.power.formats import case
 from monitor.power.formats.reading import read_grid
 from monitor.power.physics.flow import injections, solve
+from monitor.power.placement import choosing
 from simulators.simulation import readings_frame
 from tests.power import rig
 
@@ -63,6 +67,7 @@ def test_taps_and_shifts_mean_what_they_mean_in_pandapower(odd):
         lambda text: text.replace("= 100;", "= 1e3/10;"),
         lambda text: text + "%{\nmpc.baseMVA = 1;\n%}\nmpc.bus_name = {'50% [a';\n'b'};\nmpc.gencost(:, 2) = 0;\n",
         lambda text: text + "fixed = 0;\nif fixed\n  mpc.gen(find(x), 2) = 0;\nend\n",
+        lambda text: text + "return\nmpc.baseMVA = 1;\n",
     ],
 )
 def test_matlab_spelling_changes_nothing(read, odd, retype):
@@ -95,7 +100,11 @@ def test_arithmetic_after_the_tables_is_carried_out(read, odd):
         "fix_the_case;",
         "x = __import__('os').getcwd();",
         "mpc.bus(0, 3) = 1;",
+        "mpc.bus(1, 3).x = 1;",
+        "mpc.baseMVA = 10^2^1;",
+        "x = 1;" * 1000,
     ],
+    ids=lambda statement: statement[:30],
 )
 def test_a_statement_that_is_not_understood_is_refused(read, statement):
     with pytest.raises(InputError, match="not a usable MATPOWER case"):
@@ -132,11 +141,16 @@ def test_all_faults_are_listed(read):
         (rig.ODD_CASE[:700], "case.m", "no closing bracket"),
         (rig.ODD_CASE.replace(" 180 40", " 180000 40"), "case.m", "has no solution"),
         (rig.ODD_CASE + "mpc.dcline = [30 7 1 10 9 0 0 1 1];", "case.m", "dcline at bus 7"),
+        (rig.ODD_CASE.replace("= 100;", "= 0;"), "case.m", "baseMVA is 0"),
+        (rig.ODD_CASE.replace("99 4", "9.5 4"), "case.m", "9.5 is not a whole number"),
+        (rig.ODD_CASE + "mpc.gen = [10 0];", "case.m", "has 2 columns"),
+        (rig.ODD_CASE + "mpc.gen = [];", "case.m", "the gen table is empty"),
+        (rig.ODD_CASE + "mpc.branch(:, BR_STATUS) = 0;", "case.m", "no branch in service"),
         ("{", "case.json", "JSONDecodeError"),
         ("[1]", "case.json", "no bus table"),
         ("[" * 100_000, "case.json", "RecursionError"),
     ],
-    ids=["empty", "cut", "kW", "dcline", "broken", "other", "nested"],
+    ids=["empty", "cut", "kW", "dcline", "base", "number", "narrow", "gen", "open", "broken", "other", "nested"],
 )
 def test_a_wrong_file_says_why(read, text, name, cause):
     with pytest.raises(InputError, match=cause):
@@ -248,3 +262,33 @@ def test_shifts_external_grids_and_tap_dependent_impedances_give_pandapowers_vol
 def test_a_solution_at_collapsed_voltages_is_never_accepted(read):
     grid = read(pandapower.to_json(ring()), "net.json")
     assert solve(replace(grid, voltage=np.abs(grid.voltage) + 0j)) is None
+
+
+def test_a_case_without_angles_is_solved(read, odd):
+    assert read(rig.ODD_CASE + "mpc.bus(:, VA) = NaN;").voltage == pytest.approx(odd.voltage)
+
+
+def test_all_faults_of_a_pandapower_network_are_listed(read):
+    net = ring()
+    net.ext_grid["in_service"], net.line.loc[0, "parallel"], net.load.loc[0, "bus"] = False, 0, 9
+    with pytest.raises(InputError) as refusal:
+        read(pandapower.to_json(net), "net.json")
+    assert refusal.value.faults == (
+        "load 0: bus 9 is not a bus",
+        "line 0: parallel is 0, not 1 to 16",
+        "no external grid or slack generator is in service",
+    )
+
+
+def test_currents_need_the_base_voltage(odd):
+    with pytest.raises(InputError, match="need its base kV"):
+        rig.fitted(odd, everything=True)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"), [(case, "MOST_BUSES"), (fitting, "MOST_CHANNELS"), (choosing, "MOST_BUSES")]
+)
+def test_a_grid_that_is_too_large_is_refused(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 9)
+    with pytest.raises(InputError, match=r"limit.* 9"):
+        DOMAIN.place(rig.fitted(read(rig.ODD_CASE)).network, (), 1)

@@ -5,6 +5,7 @@ import pytest
 
 from monitor.core.clock import SECOND
 from monitor.core.telemetry.readings import Readings
+from monitor.power.diagnosis.stability import oscillation
 from tests.power import rig
 from tests.power.rig import at, run, simulate
 
@@ -65,3 +66,23 @@ def test_an_oscillation_stays_open_with_its_frequency_and_the_pmus_that_swing_mo
     assert (raised.time < at(46), cleared.time > at(60)) == (True, True)
     assert raised.finding.measures["oscillation_hz"] == pytest.approx(hertz, abs=0.02)
     assert [candidate.element for candidate in raised.finding.candidates[:2]] == ["34", "33"]
+
+
+def test_a_frequency_just_inside_the_limit_keeps_its_disturbance_open(quarter):
+    readings = turned(simulate(quarter, 16), lambda t: 360 * (0.6 * t.clip(0, 6) + 0.42 * (t - 6).clip(0)))
+    assert [event.stage for event in run(quarter, readings) if event.finding.evidence["cause"] == "frequency"] == [
+        "raised"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("hertz", "degrees", "found"),
+    [([1], 0.5, True), ([0.5, 1, 1.5, 2, 2.5], 0.5, False), ([0.3], 0.3, False), ([3], 0.07, False)],
+    ids=["one mode", "many", "too slow for its size", "too small"],
+)
+def test_an_oscillation_is_one_mode_that_is_large_in_angle_and_in_frequency(hertz, degrees, found):
+    seconds = np.arange(200)[:, None] / 10
+    swing = sum(np.radians(degrees) * hertz[0] / each * np.sin(2 * np.pi * each * seconds) for each in hertz)
+    angles = swing * [1, -1, 0, 0]
+    angles[50, 2] = np.nan
+    assert bool(oscillation(angles, 10, np.zeros(4, np.int64), 1.0)) == found

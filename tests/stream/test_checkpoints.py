@@ -117,3 +117,13 @@ def test_an_unusable_store_is_named_without_its_secrets(tmp_path):
         with pytest.raises(InputError, match="state store"):
             CheckpointStore(url)
     assert without_secrets("no x://me:secret@store/a?token=secret here") == "no x://store/a here"
+
+
+def test_a_write_that_fails_leaves_no_draft_to_fill_the_store(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        CheckpointStore(str(tmp_path)).folder(SITE, TOPIC).save(Checkpoint(1, 0, 0, b"state"))
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []

@@ -38,6 +38,7 @@ def message(value, key=None, headers=()):
         (message({"schema": {"fields": [DECIMAL]}, "payload": {"ts": MS, "id": 7, "s1": "AY/J"}}), {}),
         (message({"sensorId": "s1", "timestamp": MS, "value": 10.2345}), {}),
         (message({"topic": "a/s1/m", "timestamp": MS + 9, "payload": json.dumps({"ts": S, "value": 10.2345})}), {}),
+        (message({"topic": "a/s1", "timestamp": MS, "payload": "10.2345"}), {}),
         (message(b"10.2345", b"plant/s1"), {}),
         (message(b"10.2345", b'{"schema": {"type": "string"}, "payload": "plant/s1"}'), {}),
         (message({"d": {"at": S, "v": 10.2345}, "id": "s1"}), {"time": "d.at", "sensor": "id", "value": "d.v"}),
@@ -109,3 +110,21 @@ def test_a_topic_of_the_users_without_keys_outlasts_wrong_options_and_a_kill(kaf
             expected = findings(GRID.detector().update(readings[readings.times <= rest.times[-1]]))
             until(lambda expected=expected: findings(events_of(kafka, GRID)) == expected, "the events")
     assert rejections(kafka) == []
+
+
+@pytest.mark.parametrize(("quality", "missing"), [("Good", False), ("Bad", True)])
+def test_a_value_may_bring_its_quality_in_an_object(quality, missing):
+    sent = message({"tag": "s1", "ts": S, "value": {"value": 3, "quality": quality}})
+    assert math.isnan(Decoder(GRID.site).decode(sent.value).values[0]) == missing
+
+
+def test_a_path_that_leads_through_a_number_finds_nothing():
+    router = Router([GRID.site], Shape(value="d.v"))
+    assert (router.route(message({"d": 5})), router.passed_over) == (([], []), "the message has no 'd.v'")
+
+
+def test_a_relay_tells_what_is_broken_from_what_is_about_other_things():
+    router = Router([GRID.site], Shape())
+    assert router.route(message(b"{"))[1] != []
+    assert router.route(message({"ts": S, "values": {"cpu": 1}})) == ([], [])
+    assert router.passed_over == "no model has a sensor 'cpu'"

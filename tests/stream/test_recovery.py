@@ -8,10 +8,11 @@ from monitor.core.telemetry.readings import Readings
 from monitor.stream.kafka.reader import open_anomalies
 from monitor.stream.pipeline import backfill, excursions
 from monitor.stream.pipeline.pipeline import Pipeline
+from monitor.stream.pipeline.state import PipelineState
 from monitor.stream.wire import encode_frames
 from tests.stream.field import STEP, Delivery, pressures, spikes, town
 from tests.stream.toy import START, Toy
-from tests.stream.traffic import RECEIVED_MS, numbered, reading
+from tests.stream.traffic import RECEIVED_MS, numbered, reading, whole_frames
 
 ERRORS = (3 * SECOND, 5 * MINUTE, 11 * MINUTE, HOUR, 2 * DAY, 9000 * DAY, -MINUTE, -HOUR, -2 * DAY, -7168 * DAY)
 TROUBLED, SOUND = 150, 300
@@ -66,3 +67,44 @@ def test_the_frames_that_late_values_may_fill_are_bounded(monkeypatch):
     delivery.arrivals[[10, 190], 0] = delivery.arrivals.max() + 1000
     outcome = Pipeline(model).take(delivery.messages(model.site))
     assert [rejection.reason for rejection in outcome.rejections] == ["late"]
+
+
+def test_a_late_null_does_not_keep_a_later_value_out():
+    readings = pressures(model := town(), 20)
+    readings.values[5, 0] = np.nan
+    late = [reading(readings.times[5], s0=value) for value in (None, 41.0)]
+    outcome = Pipeline(model).take(
+        numbered([*whole_frames(model.site, readings[:19]), *late, *whole_frames(model.site, readings[19:])])
+    )
+    assert (outcome.backfilled, outcome.rejections) == (1, [])
+
+
+def test_a_stamp_that_is_rejected_later_is_reported_at_its_own_offset():
+    values = whole_frames(Toy().site, Toy().readings(40))
+    values.insert(10, reading(START + DAY, s0=1.0))
+    assert [(each.reason, each.offset) for each in Pipeline(Toy()).take(numbered(values)).rejections] == [
+        ("future", 10)
+    ]
+
+
+def test_a_pmu_that_is_a_third_of_a_second_behind_is_waited_for():
+    delivery = Delivery.live((model := Toy()).readings(120, step=SECOND // 60), latency=20_000)
+    delivery.arrivals[30:, 0] += SECOND // 3
+    assert Pipeline(model).take(delivery.messages(model.site)).rejections == []
+
+
+def snapshot_after(model, readings):
+    (pipeline := Pipeline(model)).take(numbered(whole_frames(model.site, readings)))
+    return PipelineState.read(pipeline.snapshot())
+
+
+@pytest.mark.parametrize(("frames", "kept"), [(100, True), (700, False)])
+def test_the_state_from_before_a_leap_is_kept_only_while_the_leap_can_be_undone(frames, kept):
+    readings = Toy().readings(20 + frames)
+    readings.times[20:] += DAY
+    assert (snapshot_after(Toy(), readings).before_leap is not None) == kept
+
+
+def test_frames_that_are_too_old_to_fill_are_forgotten():
+    state = snapshot_after(town(), pressures(town(), 120, step=6 * HOUR))
+    assert len(state.alignment.framing.backfill.filled) <= 16 * 4

@@ -189,3 +189,14 @@ def test_an_earlier_output_outlasts_a_full_disk(tmp_path):
     with pytest.raises(OSError, match=r"No space left on device: .*out\.csv"):
         write_half()
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [(",acknowledge,s0,", "it has no time"), ("2025-03-01,repaired,s0,2025-03-02", "has no end")]
+)
+def test_a_command_needs_a_time_and_only_some_have_an_end(tmp_path, row, cause):
+    (path := tmp_path / "log.csv").write_text("time,command,anomaly,until\n")
+    assert read_commands(path, "UTC") == []
+    path.write_text(f"time,command,anomaly,until\n{row}\n")
+    with pytest.raises(InputError, match=cause):
+        read_commands(path, "UTC")

@@ -1,6 +1,7 @@
 """What a worker says of its networks, and of commands."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -10,6 +11,7 @@ from confluent_kafka.admin import AdminClient
 from monitor.core.clock import DAY, HOUR, SECOND, to_datetime
 from monitor.core.commands import Acknowledge, PlannedWork, Resume
 from monitor.core.errors import InputError
+from monitor.stream.pipeline.arrivals import Arrivals
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.publisher import Publisher
 from monitor.stream.tools.control import NoAnswer, send_command
@@ -102,3 +104,46 @@ def test_a_status_that_a_reader_could_not_use_is_none(change):
     written = json.loads(msgspec.json.encode(status))
     assert decode_status(json.dumps(written).encode()) == status
     assert decode_status(json.dumps(written | change).encode()) is None
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [({}, "no_readings"), ({"lag": 500}, "starting"), ({"lag": 500, "idle_seconds": 121}, "failed")],
+)
+def test_old_readings_mean_catching_up_only_while_the_detector_gets_on(changes, expected):
+    vitals = replace(vitals_after(town(), Delivery.live(pressures(town(), 5))), **changes)
+    assert vitals.state(to_datetime(START + DAY))[0] == expected
+
+
+def test_outages_of_days_are_not_learned_as_the_usual_pause():
+    delivery = Delivery.live(pressures(model := town(), 20))
+    for frame in (8, 14):
+        delivery.stamps[frame:] += 3 * DAY
+        delivery.arrivals[frame:] += 3 * DAY
+    assert vitals_after(model, delivery).arrivals.upload_pause == 1.5 * DAY
+
+
+def test_a_status_keeps_the_time_since_which_it_has_held():
+    vitals, board = vitals_after(town(), Delivery.live(pressures(town(), 5))), StatusBoard()
+    first, second = (board.due([vitals], to_datetime(START + HOUR + wait))[0] for wait in (0, 20 * SECOND))
+    assert first.since == second.since < second.sent
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, ("no_readings", "no reading has come yet")),
+        ({"up": False}, ("starting", "it is starting")),
+        ({"up": False, "failure": "no disk"}, ("failed", "it has failed: no disk")),
+        ({"arrivals": Arrivals(blindness="late")}, ("blind", "messages arrive, but none can be used: late")),
+    ],
+)
+def test_a_network_that_is_not_watched_says_why(changes, expected):
+    vitals = Vitals(GRID.site, "", True, "", 0, 0, 0, *Pipeline(GRID).status_and_arrivals())
+    assert replace(vitals, **changes).state(to_datetime(START)) == expected
+
+
+@pytest.mark.parametrize(("frames", "silence"), [(1, HOUR), (30, 10 * SECOND)])
+def test_a_fast_stream_may_pause_for_ten_seconds_and_one_of_unknown_step_for_an_hour(frames, silence):
+    delivery = Delivery.live(GRID.readings(frames, step=SECOND // 30))
+    assert vitals_after(GRID, delivery).arrivals.longest_silence == silence

@@ -1,6 +1,7 @@
 import json
 import struct
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import jsonschema
@@ -20,6 +21,8 @@ from monitor.stream.schemas import schemas
 from monitor.stream.wire import Decoder, encode_frames
 from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.events import decode_event, encode_event
+from monitor.stream.wire.messages import Message
+from monitor.stream.wire.rejections import Reason, Rejection
 from monitor.stream.wire.shapes import LARGEST_MESSAGE
 from monitor.stream.wire.status import Reply
 from monitor.stream.worker.status import StatusBoard, Vitals
@@ -107,3 +110,53 @@ def test_the_published_schemas_are_current_and_fit_real_messages():
             jsonschema.validate(json.loads(sample), schema)
         with pytest.raises(jsonschema.ValidationError):
             jsonschema.validate({"time": 5}, schema)
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (b"MSF\x02" + next(encode_frames(TOY.site.names(), TOY.readings(1)))[4:], "version 2"),
+        (encode_command(COMMANDS[2])[:-1] + b', "element": "n1"}', "a list of `elements`"),
+    ],
+    ids=["later version", "work on one element"],
+)
+def test_a_message_that_would_be_misread_is_refused(message, cause):
+    with pytest.raises(InputError, match=cause):
+        Decoder(TOY.site).decode(message)
+
+
+def test_a_faulty_record_costs_only_itself_and_is_reported():
+    frames = Decoder(TOY.site).decode(b'[{"values": {"s0": 2}}, %s]' % reading(START, s0=1))
+    assert (list(frames.values), [flaw.reason for flaw in frames.flaws]) == ([1], ["malformed"])
+
+
+def test_a_null_in_a_run_of_whole_frames_is_missing():
+    decoder = Decoder(TOY.site)
+    decoder.decode(reading(START, s0=0, s1=1, s2=2, s3=3))
+    frames = decoder.decode(reading(START + 1, s0=0, s1=None, s2=2, s3=3))
+    assert np.isnan(frames.values).tolist() == [False, True, False, False]
+
+
+def test_frames_need_a_name_for_each_column_and_may_be_wider_than_a_usual_message():
+    wide = Readings(START + np.arange(2), np.zeros((2, 20_000)))
+    assert len(list(encode_frames([f"s{n}" for n in range(20_000)], wide))) == 2
+    with pytest.raises(InputError, match="not those of 1 sensors"):
+        list(encode_frames(["s0"], wide))
+
+
+def test_a_message_without_a_key_can_be_rejected():
+    assert Rejection.of(Message("readings", 0, 0, 0, None, None), Reason.UNKNOWN_NETWORK, "").key is None
+
+
+@pytest.mark.parametrize("names", [["b", "a"], ['pipe "7"', "a\\b"]])
+def test_sensors_of_any_name_may_come_in_any_order(names):
+    sensors = tuple(replace(TOY.site.sensors[0], name=name) for name in names)
+    decoder = Decoder(replace(TOY.site, sensors=sensors))
+    for _ in range(2):  # the second is read by the quick way
+        assert list(decoder.decode(reading(START, **{names[1]: 1, names[0]: 0})).values) == [0, 1]
+
+
+@pytest.mark.parametrize(("time", "cause"), [({}, "has no 'time'"), ({"time": "noon"}, "'noon' is neither RFC 3339")])
+def test_a_missing_or_unreadable_time_is_named(time, cause):
+    with pytest.raises(InputError, match=cause):
+        Decoder(TOY.site).decode(json.dumps(time | {"values": {"s0": 1}}).encode())

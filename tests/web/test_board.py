@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -14,6 +15,9 @@ from monitor.web.console.board import Board
 from monitor.web.console.commands import Commands, origin_of
 from monitor.web.console.history import Selection
 from monitor.web.console.pages import Address, render
+from monitor.web.console.readings import ReadingPlots
+from monitor.web.view.network import NetworkView
+from tests.stream.rig import until
 from tests.web.rig import NOON, Console, ask, cleared, grid, raised, status, town, updated
 
 TOWN = town()
@@ -159,3 +163,34 @@ def test_a_command_that_makes_no_sense_is_not_sent():
     assert ([answer.status for answer in answers], sent) == ([422, 422, 409], [])
     with pytest.raises(InputError, match="not the address of a page"):
         origin_of("console.example")
+
+
+def test_pages_are_shown_when_there_is_nothing_to_show():
+    with (console := Console()).served():
+        assert ask(console, "/?find=no+such+pipe").status == 200
+        assert ask(console, "/drawing?network=elsewhere").status == 404
+    assert "<html" in render(Board([]), Address(view="history"), None, "", has_commands=False)
+    (coverage,) = board_with(status(TOWN, NOON, last_reading=None)).coverages(NOON)
+    assert ("Last reading", "none yet") in coverage.facts
+
+
+def test_a_setting_must_be_a_number_and_a_silent_worker_is_told_from_a_refusal():
+    def unanswered(*_):
+        raise TimeoutError("no worker answered")
+
+    console, event = Console(), raised("leak", {"z": 1})
+    console.hear(event)
+    with console.served(Commands(unanswered, from_own_address=True)) as url:
+        form = {"action": "setting", "subject": event.subject, "elements": "P1"}
+        answers = [ask(console, "/commands", form | {"value": value}, Origin=url[:-1]) for value in ("high", "3")]
+        assert b"no worker answered" in answers[1].read()
+    assert [answer.status for answer in answers] == [422, 504]
+
+
+@pytest.mark.parametrize(("error", "remark"), [(InputError("it is away"), "it is away"), (KeyError(), "log says why")])
+def test_a_plot_that_fails_says_so_and_the_next_is_tried(monkeypatch, error, remark):
+    monkeypatch.setattr("monitor.web.console.readings.replay_broker", Mock(side_effect=error))
+    plots = ReadingPlots(None)
+    for event in (raised("leak", {"z": 1}), raised("leak", {"x": 1})):
+        until(lambda event=event: remark in plots.of([event], TOWN).remark, remark, 5)
+    assert "start the console with the model" in plots.of([event], NetworkView.without_model("/water/town")).remark

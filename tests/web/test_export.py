@@ -7,6 +7,9 @@ import pytest
 
 from monitor import InputError
 from monitor.core.reporting.events import SearchArea
+from monitor.stream.kafka.embedded import embedded_broker
+from monitor.stream.publisher import Publisher
+from monitor.stream.recording import record
 from monitor.web.export.geojson import write_geojson
 from monitor.web.export.rows import selected
 from monitor.web.export.tables import write_csv, write_workbook
@@ -87,3 +90,19 @@ def test_saved_events_come_back_and_a_stray_line_is_named(tmp_path, encoding):
     assert next(events) == LEAK
     with pytest.raises(InputError, match="line 3"):
         next(events)
+
+
+def test_saved_events_may_be_a_recording_and_must_exist(tmp_path):
+    with embedded_broker() as connection:
+        with Publisher(connection) as publisher:
+            publisher.announce(LEAK)
+        record(connection, tmp_path / "march.recording")
+    assert list(read_saved_events(tmp_path / "march.recording")) == [LEAK]
+    with pytest.raises(InputError, match="does not exist"):
+        next(read_saved_events(tmp_path / "events.jsonl"))
+
+
+def test_a_workbook_is_refused_rather_than_cut_short(tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.web.export.tables.MOST_SHEET_ROWS", 1)
+    with pytest.raises(InputError, match="can't hold 2 events"):
+        write_workbook(tmp_path / "events.xlsx", [LEAK, cleared(LEAK)])

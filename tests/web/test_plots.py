@@ -17,9 +17,10 @@ from monitor.web.view.axes import TimeAxis, ValueAxis
 from monitor.web.view.detail import Detail, plot_readings
 from monitor.web.view.expectation import compare, window_of
 from monitor.web.view.network import NetworkView
+from monitor.web.view.plots import timeline
 from monitor.web.view.words import duration, figure, percent
 from tests.incidents.town import GRID, TOWN
-from tests.web.rig import NOON, Model, districts, raised, town
+from tests.web.rig import NOON, Model, districts, raised, town, updated
 
 LEAK = raised("leak", {"unmapped": 1}, NOON + HOUR)
 TIMES = NOON + 15 * MINUTE * np.arange(-7 * 96, 2 * 96)
@@ -132,3 +133,49 @@ def test_a_size_that_changed_is_plotted_from_zero():
 def test_words():
     said = [percent(0.9999), percent(1), percent(0.001), figure(82_512), figure(0.01234), duration(90 * MINUTE)]
     assert [text.replace("\xa0", " ") for text in said] == [">99 %", "100 %", "<1 %", "82,500", "0.0123", "90 min"]
+
+
+def test_an_anomaly_that_is_nowhere_has_a_title_and_shows_the_sensors_that_moved():
+    events = [raised("disturbance", {}, NOON + HOUR, evidence={"cause": cause}) for cause in ("unknown", "inflow")]
+    assert [AnomalyView.of([event], town()).title for event in events] == ["Readings that fit no explanation", "Inflow"]
+    assert compared(pressures([0, 2, 0, 0]), town(), events[0])[0].sensor.name == "b"
+    assert compared(pressures([0, 2, 0, 0])[:0], town(), events[0]) == []
+
+
+def test_a_long_span_is_drawn_as_daily_means():
+    times = NOON + HOUR * np.arange(-30 * 24, 60 * 24)
+    events = [raised("leak", {"x": 1}, NOON + HOUR, located=False)]
+    events.append(updated(events[0], 40 * DAY, finding=replace(events[0].finding, located=True)))
+    plot = plot_readings(events, town(), Readings(times, daily_cycle(times)))[0]
+    assert plot.panels[0].lines["measured"].count("L") == pytest.approx(80, abs=1)
+
+
+def test_evidence_is_put_in_words():
+    evidence = {"error": 0.4, "unit": "m", "chance_within_300_m": 0.9, "hours": None}
+    anomaly = AnomalyView.of([raised("sensor_fault", {"a": 1}, evidence=evidence)], town())
+    assert anomaly.sizes_in_words == [("error", "0.4\xa0m")]
+    assert anomaly.evidence_in_words == [("chance within 300 m", "90\xa0%"), ("hours", "unknown")]
+
+
+def test_a_reading_from_a_clock_that_is_ahead_has_no_negative_age():
+    assert duration(-MINUTE) == "0\xa0s"
+
+
+@pytest.mark.parametrize(("span", "label"), [(2 * SECOND, "14:00:00.0"), (HOUR, "14:00"), (400 * DAY, "2025-07-01")])
+def test_a_tick_is_as_exact_as_the_axis_needs(span, label):
+    start = NOON - 14 * HOUR * (span > DAY)
+    assert TimeAxis(start, start + span, ZoneInfo("Europe/Rome")).ticks()[0].label == label
+
+
+def test_the_timeline_stays_inside_its_axis_and_an_open_anomaly_reaches_its_end():
+    old, new = raised("leak", {"x": 1}, NOON - DAY), raised("leak", {"z": 1}, NOON + 10 * HOUR)
+    bars = timeline([AnomalyView.of([event], town()) for event in (old, new)], TimeAxis(NOON, new.time, town().zone))
+    assert [(bar.onset, bar.raised, bar.end, bar.anomaly.state) for bar in bars] == [
+        (0, 0, 100, "open"),
+        (90, 99, 100, "open"),
+    ]
+
+
+def test_the_history_lists_what_changed_and_the_latest_event():
+    events = [LEAK, updated(LEAK), updated(LEAK, acknowledged=True), updated(LEAK, acknowledged=True)]
+    assert [each.news for each in Detail.of(events, town()).milestones] == ["raised", "acknowledged", "latest"]

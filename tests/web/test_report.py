@@ -16,6 +16,7 @@ from monitor.core.reporting.district_figures import DistrictFigures
 from monitor.core.reporting.events import CallOut
 from monitor.core.telemetry.readings import Readings
 from monitor.web.report import reporting
+from monitor.web.report.coverage import Gap, ReplayCoverage
 from monitor.web.view.replay_log import ReplayLog
 from tests.core.test_detector import LowPressure, hourly
 from tests.incidents.town import TOWN
@@ -147,3 +148,12 @@ def test_districts_have_a_table_in_place_of_a_map(page, tmp_path, monkeypatch):
     page.get_by_role("button", name="night flow").click()
     expect(page.locator("#districts tbody th")).to_have_text(["South", "North"])
     expect(page.locator("canvas")).to_have_count(0)
+
+
+def test_coverage_counts_gaps_that_overlap_once_and_copes_with_a_single_frame():
+    gaps = [Gap(2 * HOUR, 8 * HOUR, "no readings"), Gap(3 * HOUR, 4 * HOUR, "planned work")]
+    assert ReplayCoverage(0, 10 * HOUR, 5, gaps, {}).share == pytest.approx(0.4)
+    with closing(ReplayLog(MODEL)) as replay_log:
+        assert len(replay_log.between(0, HOUR)) == 0
+        replay_log.detector().update(hourly(1))
+        assert ReplayCoverage.of(replay_log).share == 1

@@ -7,6 +7,7 @@ import pytest
 
 from monitor import InputError
 from monitor.core.clock import DAY, HOUR, SECOND, from_rfc3339
+from monitor.core.maps.assets import Link
 from monitor.core.reporting.events import SearchArea
 from monitor.web.report.matching import score
 from monitor.web.report.truth import KnownFault, Truth, read_truth
@@ -134,3 +135,26 @@ def test_a_simulations_truth_is_exact(tmp_path):
     (tmp_path / "truth.json").write_text(json.dumps({"faults": [fault]}))
     expected = KnownFault("sensor_fault", TOWN.element("sensor", "logger"), NOON)
     assert read_truth(tmp_path / "truth.json", TOWN) == Truth([expected], exact=True)
+
+
+def test_a_leak_at_a_junction_is_measured_from_there_and_an_anomaly_without_a_place_finds_nothing():
+    fault = KnownFault("leak", TOWN.element("node", "j3"), NOON)
+    (match,) = score([raised("leak", {"x": 1})], Truth([fault], True), TOWN, YEAR).matches
+    assert (match.result, match.metres) == ("detection", 150)
+    scored = score([raised("leak", {})], Truth([fault], True), TOWN, YEAR)
+    assert ([match.result for match in scored.matches], scored.median_delay) == (["miss", "false alarm"], None)
+
+
+@pytest.mark.parametrize(("named", "expected"), [("b-a#2", ["detection"]), ("G-a", ["miss", "false alarm"])])
+def test_a_parallel_circuit_counts_as_the_line_and_its_neighbour_does_not(named, expected):
+    network = replace(GRID, assets=replace(GRID.assets, links=(*GRID.assets.links, Link("b-a#2", "line", "b", "a"))))
+    assert (
+        results([raised("outage", {named: 1})], [KnownFault("outage", GRID.element("link", "a-b"), NOON)], network)
+        == expected
+    )
+
+
+def test_json_of_another_kind_is_no_truth(tmp_path):
+    (tmp_path / "truth.json").write_text("[]")
+    with pytest.raises(InputError, match="is not a truth file"):
+        read_truth(tmp_path / "truth.json", TOWN)

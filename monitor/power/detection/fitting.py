@@ -112,7 +112,7 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
         following = following[evenly(0, len(following), int(steps.rolling.memory))]
         steps.learn_robustly(relative(angles[following] - angles[following - 1], islands), shape, islands)
         lag = max(1, min(LEVEL_LAG // learned.interval, len(times) // 4))
-        later = evenly(lag, len(times), min(LEVEL_MEMORY, max(16, 16 * len(times) // lag)))
+        later = evenly(lag, len(times), min(LEVEL_MEMORY, 16 * len(times) // lag))
         learned.levels.learn_robustly(relative(angles[later] - angles[later - lag], islands), shape, islands)
     if 0 < learned.interval <= SLOWEST_RECORDED:
         recent = heard[int(times.searchsorted(times[-1] - TREND_SPAN)) :]

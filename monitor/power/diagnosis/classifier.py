@@ -94,9 +94,7 @@ class Classifier:
         usual = np.exp(self.priors.branches)
         elsewhere = FAULT_ELSEWHERE + 1 - at_bus.sum()
         with np.errstate(divide="ignore"):
-            chances = np.log(
-                usual * elsewhere + TRIP_AFTER_FAULT * touching * usual / max(usual[grid.closed].max(), 1e-300)
-            )
+            chances = np.log(usual * elsewhere + TRIP_AFTER_FAULT * touching * usual / usual[grid.closed].max())
         return replace(self.priors, branches=chances, injections=float(np.log(elsewhere)), faults=-np.inf)
 
     def _named(self, verdict: Verdict) -> Verdict:

@@ -83,7 +83,7 @@ class AmbientCovariance:
         energies = (seen + learned)[1:] / (len(samples) + self.rolling.weight) + LEAST_NOISE**2
         variances = shape.variances[1:]
         if not variances.any():
-            self.floor = float(energies.sum() / max(len(energies), 1))
+            self.floor = float(energies.mean())
             return
         ratios = np.logspace(-3, 9, 49)[:, None] / variances.max()
         profiles = 1 + ratios * variances

@@ -112,8 +112,7 @@ def _prepare_child() -> None:
     # Signals reach a whole process group, and the worker needs its children until it has stored their state.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(CHILD_NICENESS)
+    os.nice(CHILD_NICENESS)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

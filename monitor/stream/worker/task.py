@@ -166,8 +166,7 @@ class NetworkTask:
         self._status_due = 0 if has_news else min(self._status_due, time.monotonic() + TICK_SECONDS)
         self._step_seconds = time.monotonic() - self.active_at
         self._frames.inc(outcome.frames)
-        if outcome.backfilled:
-            self._backfilled.inc(outcome.backfilled)
+        self._backfilled.inc(outcome.backfilled)
         self._latency.observe(max(0, time.time() - messages[0].timestamp / 1000))
         if outcome.frames and messages[0].offset > self._guard.last:
             self._retry_seconds = FIRST_RETRY_SECONDS
