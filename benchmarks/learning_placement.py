@@ -21,7 +21,7 @@ from monitor.core.telemetry.sensors import SensorKind
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.extended_period import ModelError, leakable_pipes
 from monitor.water.hydraulics.laplacian import Laplacian, Wiring
-from monitor.water.hydraulics.network import NodeKind, read_network
+from monitor.water.hydraulics.network import LinkKind, NodeKind, read_network
 from monitor.water.hydraulics.paths import Paths
 from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.hydraulics.usual_day import usual_day
@@ -56,7 +56,8 @@ class Trial:
         self.copies = []
         for _ in range(copies):
             error = ModelError.draw(network, 0.1, random)
-            hydraulics.adjust(error.log_resistances(network), [])
+            hazen_williams = -4.871 * np.log(error.diameters) - 1.852 * np.log(error.roughness)
+            hydraulics.adjust(hazen_williams * (network.link_kinds <= LinkKind.PIPE), [])
             consumers = Consumers(network, error.demands, random)
             pipes = random.choice(leakable_pipes(network), leaks)
             sizes = LEAK_SCALE * usual.draw_leaks(pipes, random)

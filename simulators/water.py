@@ -15,7 +15,8 @@ from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Site
 from monitor.water.hydraulics.clock import HOUR_S, wall_seconds
 from monitor.water.hydraulics.engine import SolverError
-from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges, ModelError, leakable_pipes
+from monitor.water.hydraulics.extended_period import ExtendedPeriod, ModelError, leakable_pipes
+from monitor.water.hydraulics.gauges import Gauges
 from monitor.water.hydraulics.network import LinkKind, Network, NodeKind
 from monitor.water.hydraulics.usual_day import UsualDay, usual_day
 from simulators.plant import Plant, Stretch

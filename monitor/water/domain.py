@@ -20,7 +20,7 @@ from monitor.water.detector import WaterDetector
 from monitor.water.estimation.estimator import Estimator
 from monitor.water.first_release import FirstFitted, upgraded
 from monitor.water.fitted import Fitted, fit_history
-from monitor.water.hydraulics.network import LinkKind, Network, NodeKind, read_network
+from monitor.water.hydraulics.network import ONE_WAY, LinkKind, Network, NodeKind, read_network
 from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.learning.paper import PaperDetector, PaperParameters, fit_paper
 from monitor.water.learning.ranking import Ranker, Ranking, TrainingSet, train_ranking
@@ -31,7 +31,7 @@ from monitor.water.twin.expectation import expected_readings
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.nominal import NominalRun, nominal_run
 
-# Loggers often send a few times a day, and pressure may hold to the centimetre through a night.
+# No sensor is called silent or stuck sooner: loggers may send a few times a day, and a pressure may hold all night.
 SHORTEST_SILENCE = SHORTEST_REPETITION = 6 * HOUR
 # A sensor that moves less than this in the file's own run, in m or m³/h, is held by a valve or a reservoir.
 STEADY_RANGE = 0.05
@@ -41,6 +41,7 @@ STEADY_RANGE = 0.05
 class TwinParameters:
     patience: Patience
     steady: Mask
+    """(sensors,): those that may read one value for ever without being stuck."""
     ranking: Ranking | None
     learned: Fitted | None = None
     """Nothing without a history."""
@@ -93,9 +94,8 @@ class Water(Domain[Network, Parameters]):
         for link, (name, sort) in enumerate(zip(network.link_ids, map(LinkKind, network.link_kinds), strict=True)):
             label = "pipe" if sort <= LinkKind.PIPE else "pump" if sort == LinkKind.PUMP else "valve"
             start, end = network.node_ids[network.starts[link]], network.node_ids[network.ends[link]]
-            one_way = sort in (LinkKind.CHECKED_PIPE, LinkKind.PUMP, LinkKind.PRV, LinkKind.PSV)
             closed = bool(network.closed[link]) and sort != LinkKind.PUMP
-            links.append(Link(name, label, start, end, float(network.lengths[link]), one_way, closed))
+            links.append(Link(name, label, start, end, float(network.lengths[link]), sort in ONE_WAY, closed))
         return Assets(tuple(nodes), tuple(links))
 
     def fit(self, network: Network, site: Site, history: Readings) -> Parameters:
@@ -106,7 +106,8 @@ class Water(Domain[Network, Parameters]):
             return Parameters(paper=fit_paper(network, site, history))
         patience = Patience.learn(history, SHORTEST_SILENCE, SHORTEST_REPETITION)
         steady = np.ptp(nominal.slots.values, axis=0) < STEADY_RANGE
-        if not any(map(np.ptp, network.patterns)):  # the file's run has no day and night, so it tells nothing
+        # Without patterns nothing moves in the file's run, so only the outlets of pumps and valves count as held.
+        if not network.has_patterns:
             steady &= np.isin(instruments.elements, network.ends[instruments.devices])
         fitted = fit_history(instruments, history, nominal) if len(history) else None
         ranking = None

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import monitor
+from monitor.water.zones import metered_zones
 
 # R feeds A1-A2, which passes water on to B1. The tie between them is shut, and C1 has a tank.
 NETWORK = """[JUNCTIONS]\nA1 0 10\nA2 0 10\nB1 0 5\nC1 0 5\n[RESERVOIRS]\nR 50\n[TANKS]\nT 45 4 0 8 20 0\n[PIPES]
@@ -20,3 +21,12 @@ def test_a_modelled_network_has_figures_for_its_metered_zones(tmp_path):
     table = model.districts(readings).set_index("district")
     assert table["minimum_night_flow_m3h"].to_dict() == pytest.approx({"A1 (Q_inlet, Q_on, Q_hill)": 8, "B1 (Q_on)": 2})
     assert table["inflow_m3d"].tolist() == pytest.approx([480, 120])
+
+
+def test_a_zone_with_an_inflow_a_second_meter_and_a_meter_inside_a_zone_are_left_out(tmp_path):
+    text = NETWORK.replace("B1 0 5", "B1 0 5\nB2 0 -1").replace("\nhill", "\nwell B2 B1 9 99 120\nloop A1 A2 9 99 120\nhill")
+    (path := tmp_path / "town.inp").write_text(text)
+    links = ("inlet", "on", "hill", "loop", "inlet")
+    rows = [(f"Q{number}", "flow", link, "m3/h") for number, link in enumerate(links)]
+    model = monitor.fit(path, sensors=pd.DataFrame(rows, columns=["sensor", "kind", "element", "unit"]))
+    assert [district.name for district in metered_zones(model.network, model.site).districts] == ["A1 (Q0, Q1, Q2)"]

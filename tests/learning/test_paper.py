@@ -7,7 +7,8 @@ from monitor.core.commands import Repaired
 from monitor.core.errors import InputError
 from monitor.core.runtime.packing import pack, unpack
 from monitor.core.telemetry.readings import Readings
-from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges
+from monitor.water.hydraulics.extended_period import ExtendedPeriod
+from monitor.water.hydraulics.gauges import Gauges
 from monitor.water.learning.paper import PaperDetector, PaperParameters, fit_paper
 from monitor.water.learning.paper.cells import Cells
 from tests.learning.helpers import library_network, site_of

@@ -6,7 +6,8 @@ import pytest
 from benchmarks.learning_paper import four_junctions
 from benchmarks.learning_placement import Trial, compare
 from monitor.core.errors import InputError
-from monitor.water.placement import place
+from monitor.water.hydraulics.engine import Engine, SolverError
+from monitor.water.placement import place, placing
 from tests.learning.helpers import library_network, site_of
 
 
@@ -47,3 +48,30 @@ def test_every_junction_can_get_a_sensor_under_a_name_of_its_own_but_no_more():
     assert sorted(sensor.name for sensor in added) == ["P_2_new", "P_3", "P_4"]
     with pytest.raises(InputError, match="only 3 junctions"):
         place(four_junctions(), existing, 4)
+
+
+def test_a_count_beyond_the_limit_and_a_network_that_cannot_be_solved_are_refused(monkeypatch):
+    def fail(engine):
+        raise SolverError("ill-conditioned")
+
+    monkeypatch.setattr(Engine, "solve", fail)
+    with pytest.raises(InputError, match="ill-conditioned"):
+        place(four_junctions(), site_of(pressures="1").sensors, 0)
+    monkeypatch.setattr(placing, "MOST_SENSORS", 2)
+    with pytest.raises(InputError, match="at most 2 sensors"):
+        place(four_junctions(), (), 3)
+
+
+def test_more_sensors_are_placed_than_the_sample_of_sites_holds(monkeypatch):
+    monkeypatch.setattr(placing, "MOST_SITES", 2)
+    assert len({sensor.element for sensor in place(four_junctions(), (), 3).added}) == 3
+
+
+def test_sensors_that_set_only_the_boundary_see_nothing():
+    assert np.isinf(smallest(place(library_network("Net1"), site_of(demands=["22"]).sensors, 0))).all()
+
+
+def test_a_level_sensor_adds_to_what_a_pressure_beside_it_shows():
+    network = library_network("Net1")
+    alone, both = (place(network, site_of(pressures=["12"], levels=levels).sensors, 0) for levels in ((), ["2"]))
+    assert np.median(smallest(alone)) > 30 * np.median(smallest(both))

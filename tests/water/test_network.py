@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import monitor
 from monitor.core.errors import InputError
 from monitor.water.domain import DOMAIN
 from monitor.water.hydraulics import toolkit
@@ -73,3 +74,18 @@ def test_public_networks_open_with_the_demands_that_epanet_computes(shared):
             clock = toolkit.gettimeparam(engine.project, toolkit.STARTTIME)
         ours = network.multipliers(np.array([clock]))[0] @ network.base_demands
         np.testing.assert_allclose(ours[: network.junctions], computed, atol=1e-9, err_msg=file.name)
+
+
+def test_an_inflow_is_a_source_and_a_pump_that_starts_off_is_no_closed_link(tmp_path):
+    content = town.text().replace("gate 5", "gate 5 -1") + "[STATUS]\npump CLOSED\ne22 CLOSED\n"
+    assets = DOMAIN.assets(read_network(written(tmp_path, content)))
+    assert [(node.id, node.demand) for node in assets.nodes if node.source] == [("gate", 0), ("lake", 0)]
+    assert [link.id for link in assets.links if link.out_of_service] == ["e22"]
+
+
+def test_in_a_file_without_patterns_only_a_valves_outlet_may_read_one_value(tmp_path):
+    sensors = town.SENSORS.replace({"low": "gate"})[:12]
+    model = monitor.fit(
+        written(tmp_path, town.text().replace(town.DAILY, "1").replace("0 4 8 0", "0 4 800 0")), sensors=sensors
+    )
+    assert sensors.sensor[model.parameters.twin.steady].tolist() == ["Plow"]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.screening.sizes import likely_units
 from monitor.core.telemetry.readings import Readings
@@ -29,31 +30,7 @@ def check_history(instruments: Instruments, history: Readings, nominal: NominalR
         return
     if np.isnan(history.values[:, instruments.channel_sensors]).all():
         raise InputError("the history has no pressure at a junction and no flow")
-    least = {
-        SensorKind.PRESSURE: LEAST_PRESSURE_M,
-        SensorKind.LEVEL: LEAST_LEVEL_M,
-        SensorKind.FLOW: LEAST_FLOW_SHARE * instruments.usual_demand,
-    }
-    ratios: dict[tuple[SensorKind, str], dict[str, float]] = {}
-    # A tank that is shut off lets the pressure beside it rise to the pumps' head, which the file's run need not show.
-    elevations, nodes = instruments.network.elevations, instruments.head_nodes
-    heads = nominal.slots.values[:, instruments.channel_sensors[: len(nodes)]] + elevations[nodes]
-    highest, reachable = heads.max(initial=-np.inf), set()
-    # A file without patterns has the peak hour alone. At night the pressures rise towards the highest source's head.
-    designed = not any(map(np.ptp, instruments.network.patterns))
-    source = max(highest, (instruments.bottoms + instruments.highest).max())
-    for sensor, element, read, modelled in zip(
-        instruments.site.sensors, instruments.elements, history.values.T, nominal.slots.values.T, strict=True
-    ):
-        if sensor.kind in least and len(read := read[~np.isnan(read)]):
-            # High values are compared, because pumps stand still and tanks run low for any share of the time.
-            usual, expected = (float(np.quantile(np.abs(values), 0.9)) for values in (read, modelled))
-            if designed and sensor.kind == SensorKind.PRESSURE:
-                expected = float(np.clip(usual, expected, max(expected, source - elevations[element])))
-            if usual > 0 and expected > least[sensor.kind] and np.median(modelled) >= 0:
-                ratios.setdefault((sensor.kind, sensor.unit), {})[sensor.name] = usual / expected
-                if sensor.kind == SensorKind.PRESSURE and expected < usual < highest - elevations[element]:
-                    reachable.add(sensor.name)
+    ratios, reachable = _ratios(instruments, history, nominal), _reachable(instruments, history, nominal)
     faults = []
     for (kind, unit), group in ratios.items():
         ratio, tolerated = float(np.median(list(group.values()))), _TOLERANCES[kind][0]
@@ -68,6 +45,53 @@ def check_history(instruments: Instruments, history: Readings, nominal: NominalR
             ]
     if faults:
         raise InputError("the history is not in the units of the sensor table", faults)
+
+
+def _ratios(
+    instruments: Instruments, history: Readings, nominal: NominalRun
+) -> dict[tuple[SensorKind, str], dict[str, float]]:
+    """Return each sensor's high value over the model's, by kind and declared unit."""
+    network, ratios = instruments.network, dict[tuple[SensorKind, str], dict[str, float]]()
+    least = {
+        SensorKind.PRESSURE: LEAST_PRESSURE_M,
+        SensorKind.LEVEL: LEAST_LEVEL_M,
+        SensorKind.FLOW: LEAST_FLOW_SHARE * instruments.usual_demand,
+    }
+    source = max(_highest_head(instruments, nominal), (instruments.bottoms + instruments.highest).max())
+    highs = zip(_high(history.values), _high(nominal.slots.values), strict=True)
+    for column, (high, expected) in enumerate(highs):
+        sensor, element = instruments.site.sensors[column], instruments.elements[column]
+        if sensor.kind == SensorKind.PRESSURE and not network.has_patterns:
+            # The file has the peak hour alone. At night the pressures rise towards the highest source's head.
+            expected = max(expected, min(high, source - network.elevations[element]))
+        # Where the model runs dry, or a flow mostly runs backwards, its sizes are not to be trusted.
+        if high > 0 and expected > least.get(sensor.kind, np.inf) and np.median(nominal.slots.values[:, column]) >= 0:
+            ratios.setdefault((sensor.kind, sensor.unit), {})[sensor.name] = high / expected
+    return ratios
+
+
+def _reachable(instruments: Instruments, history: Readings, nominal: NominalRun) -> set[str]:
+    """Name the pressures that are above the model's, but below the highest head in it.
+
+    A tank that is shut off lets the pressure beside it rise to the pumps' head, which the file's run need not show.
+    """
+    site, highest = instruments.site, _highest_head(instruments, nominal)
+    columns = site.columns(SensorKind.PRESSURE)
+    read, expected = _high(history.values)[columns], _high(nominal.slots.values)[columns]
+    possible = (expected < read) & (read < highest - instruments.network.elevations[instruments.elements[columns]])
+    return {site.sensors[column].name for column in columns[possible]}
+
+
+def _high(values: Floats) -> Floats:
+    """Return (sensors,), 0 for one without readings. Pumps may stand still most of the time, so no median would do."""
+    read = (np.abs(column[~np.isnan(column)]) for column in values.T)
+    return np.array([np.quantile(sizes, 0.9) if len(sizes) else 0.0 for sizes in read])
+
+
+def _highest_head(instruments: Instruments, nominal: NominalRun) -> float:
+    nodes = instruments.head_nodes
+    heads = nominal.slots.values[:, instruments.channel_sensors[: len(nodes)]] + instruments.network.elevations[nodes]
+    return float(heads.max(initial=-np.inf))
 
 
 def _likely_unit(kind: SensorKind, declared: str, ratio: float, tolerated: float) -> str:

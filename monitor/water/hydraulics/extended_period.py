@@ -1,12 +1,11 @@
 """A network as it might really be: somewhat unlike its file, with leaks and shut pipes, under its own controls."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.telemetry.sensors import Sensor, SensorKind
 from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.clock import DAY_S, HOUR_S
 from monitor.water.hydraulics.engine import Engine, SolverError
@@ -16,10 +15,11 @@ from monitor.water.hydraulics.network import LinkKind, Network, NodeKind
 ACCURACY = 1e-4
 # No pipe holds less than a vacuum, in m. The heads of nodes that are cut off from all sources mean nothing.
 VACUUM_M = -10.0
-# Nothing that EPANET says can be trusted with this share of the demand cut off, or with a head of this many m.
+# A solution means nothing once this share of the demand is cut off, or a head reaches this many m.
 MOST_CUT_OFF = 0.05
 HIGHEST_HEAD_M = 1e4
-# Full tanks that take turns to top up make EPANET step by seconds. After so many brief steps they get a longer one.
+# Full tanks that take turns to top up make EPANET step by seconds. After `MOST_BRIEF_STEPS` steps shorter than
+# `BRIEF_STEP_S`, the flows are held for `COASTING_S` instead.
 BRIEF_STEP_S = 60
 MOST_BRIEF_STEPS = 3
 COASTING_S = 600
@@ -42,12 +42,6 @@ class ModelError:
         """Each value is off by up to `largest`, uniformly and independently, as in BattLeDIM."""
         counts = len(network.link_ids), len(network.link_ids), len(network.node_ids)
         return cls(*(random.uniform(1 - largest, 1 + largest, count) for count in counts))
-
-    def log_resistances(self, network: Network) -> Floats:
-        """Return the log of the factor on each link's resistance by Hazen and Williams, and 0 for all but pipes."""
-        return (-4.871 * np.log(self.diameters) - 1.852 * np.log(self.roughness)) * (
-            network.link_kinds <= LinkKind.PIPE
-        )
 
 
 class ExtendedPeriod:
@@ -92,6 +86,15 @@ class ExtendedPeriod:
         start = self.network.pattern_start + shift
         toolkit.settimeparam(self._project, toolkit.PATTERNSTART, start if start >= 0 else start % (7 * DAY_S))
         toolkit.settimeparam(self._project, toolkit.STARTTIME, shift % DAY_S)
+
+    def follow_patterns(self, seconds: int, hours: int) -> Iterator[int]:
+        """Run under the file's own demands from this time on the wall clock. Yield each hour's number once solved."""
+        for hour in range(hours):
+            self.set_clock(now := seconds + hour * HOUR_S)
+            self.set_demands(self.network.demands_at(now))
+            self.solve()
+            yield hour
+            self.advance(HOUR_S)
 
     def set_demands(self, demands: Floats) -> None:
         """Set what is drawn at each node, in m³/h."""
@@ -260,36 +263,6 @@ class ExtendedPeriod:
     def _has_other_patterns(self) -> bool:
         heads = self._engine.node_values(toolkit.PATTERN)[self._node_indices[self.network.junctions :] - 1]
         return bool(heads.any() or self._engine.link_values(toolkit.LINKPATTERN).any())
-
-
-class Gauges:
-    """What perfect sensors read on a running network."""
-
-    def __init__(self, network: Network, sensors: Sequence[Sensor]) -> None:
-        nodes = {name: index for index, name in enumerate(network.node_ids)}
-        links = {name: index for index, name in enumerate(network.link_ids)}
-        kinds = np.array([sensor.kind for sensor in sensors])
-        self.elements = np.array([(links if s.kind == SensorKind.FLOW else nodes)[s.element] for s in sensors])
-        self.densities = np.where([_reads_force(sensor) for sensor in sensors], network.specific_gravity, 1.0)
-        """The m of water that each sensor reads for one m of head."""
-        readers = {
-            ExtendedPeriod.pressures: np.isin(kinds, (SensorKind.PRESSURE, SensorKind.LEVEL)),
-            ExtendedPeriod.flows: kinds == SensorKind.FLOW,
-            ExtendedPeriod.consumption: kinds == SensorKind.DEMAND,
-        }
-        self._readers = [(read, np.flatnonzero(columns)) for read, columns in readers.items() if columns.any()]
-
-    def read(self, run: ExtendedPeriod) -> Floats:
-        values = np.empty(len(self.elements))
-        for read, columns in self._readers:
-            values[columns] = read(run)[self.elements[columns]]
-        return values * self.densities
-
-
-def _reads_force(sensor: Sensor) -> bool:
-    """Tell psi and bar from m and ft, which EPANET takes as heads whatever the fluid weighs."""
-    heights = sensor.kind in (SensorKind.PRESSURE, SensorKind.LEVEL)
-    return heights and any(name in sensor.unit.lower() for name in ("psi", "bar", "pa", "atm", "kg", "h2o"))
 
 
 def leakable_pipes(network: Network) -> Ints:

@@ -48,9 +48,11 @@ class HeadLoss:
         return slopes, exponents
 
     def moving(self, flows: Floats) -> Floats:
+        """Return the flows' sizes in m³/h, but no less than at `STAGNANT_VELOCITY`."""
         return np.asarray(np.maximum(np.abs(flows), STAGNANT_VELOCITY * self.unit_flows))
 
     def _pipe_losses(self, flows: Floats, factors: Floats) -> Floats:
+        """Return the m that each pipe loses, by Hazen-Williams, Chezy-Manning, or Darcy-Weisbach with Swamee-Jain."""
         diameters, roughness = self._diameters, self._roughness
         velocities = flows / self.unit_flows[self._pipes]
         velocity_heads = velocities**2 / (2 * GRAVITY)
@@ -72,10 +74,12 @@ def _pump_curve(engine: Engine, pump: int) -> Floats | None:
     if not index:
         return None
     curve = engine.curve(index)
+    # EPANET extends a single point to a shut-off head of 4/3 of its own, and to no head at twice its flow.
     return curve * [[0, 1, 2], [4 / 3, 1, 0]] if curve.shape[1] == 1 else curve
 
 
 def _pump_slope(curve: Floats | None, flow: float, lift: float, speed: float) -> tuple[float, float]:
+    """Return -d(lift)/d(flow) and the exponent. EPANET fits a power law to three points, and joins more by lines."""
     if curve is None:
         return lift / flow, -1.0
     flows, heads = curve

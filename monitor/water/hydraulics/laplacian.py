@@ -1,4 +1,11 @@
-"""The network linearised at a solution: a Laplacian whose weights are the conductances dq/dh."""
+"""The network linearised at a solution: a Laplacian whose weights are the conductances g = dq/dh, in m³/h per m.
+
+With the incidence matrix A (links, nodes), changes of head Δh answer changes of demand Δd and *pushes* p by
+
+    (Aᵀ·diag(g)·A + grounding)·Δh = -Δd - Aᵀ·p
+
+A push is a flow forced through a link beyond what its end heads drive. Any small change of a link acts as one.
+"""
 
 from dataclasses import dataclass
 
@@ -49,6 +56,7 @@ class Wiring:
         self._column_starts = cells.searchsorted(np.arange(nodes + 1) * nodes).astype(np.int32)
 
     def matrix(self, by_start: Floats, by_end: Floats, grounding: Floats) -> sparse.csc_array:
+        """Assemble the Laplacian, in this order, from `Laplacian`'s factors (links,) and the grounding (nodes,)."""
         entries = np.bincount(self._cell_of, np.concatenate([by_start, -by_end, -by_start, by_end, grounding]))
         return sparse.csc_array((entries, self._rows, self._column_starts), (len(grounding), len(grounding)))
 
@@ -76,6 +84,7 @@ class Laplacian:
         self.by_start = np.where(sustaining | breaking, HOLDING, self.conductances)
         self.by_end = np.where(reducing | breaking, HOLDING, self.conductances)
 
+        # More resistance pushes back by g·loss. A pump's flow follows the affinity laws, and a valve's its setting.
         driven = self.conductances * drops
         pushes = np.where(kinds == LinkKind.PUMP, flows - 2 * driven, -driven)
         pushes[(kinds > LinkKind.PUMP) & ~((kinds == LinkKind.TCV) & active) | closed] = 0
@@ -88,7 +97,7 @@ class Laplacian:
         self._factors = splu(
             wiring.matrix(self.by_start, self.by_end, grounding), "NATURAL", diag_pivot_thresh=0, relax=1, panel_size=1
         )
-        # Water drawn behind closed links would have to come through them.
+        # A node behind closed links can only be supplied through them, so a demand there lowers its head enormously.
         self.cut_off = self.head_changes(np.ones((1, len(grounding))))[0] < -1e-3 / CLOSED
 
     def head_changes(self, demands: Floats, heads: Floats | None = None) -> Floats:
@@ -100,6 +109,7 @@ class Laplacian:
         return np.asarray(solved.T.take(self.wiring.places, axis=1))
 
     def flow_changes(self, head_changes: Floats) -> Floats:
+        """Turn changes of head (cases, nodes) into those of flow (cases, links), without pushes."""
         starts, ends = head_changes.take(self.wiring.starts, axis=1), head_changes.take(self.wiring.ends, axis=1)
         return np.asarray(self.by_start * starts - self.by_end * ends)
 

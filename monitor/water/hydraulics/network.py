@@ -89,10 +89,19 @@ class Network:
     def pipes(self) -> Ints:
         return np.flatnonzero(self.link_kinds <= LinkKind.PIPE)
 
+    @property
+    def has_patterns(self) -> bool:
+        """Whether any demand changes with time. A file in which none does usually holds the peak hour."""
+        return any(map(np.ptp, self.patterns))
+
     def multipliers(self, seconds: Ints) -> Floats:
-        """Return (times, patterns) at times on the wall clock; times `base_demands`, they give the demands."""
+        """Return the patterns' multipliers (times, patterns) at times on the wall clock."""
         periods = (seconds + self.pattern_start) // self.pattern_step
         return np.stack([pattern[periods % len(pattern)] for pattern in self.patterns], axis=-1)
+
+    def demands_at(self, seconds: int) -> Floats:
+        """Return (nodes,) in m³/h, at a time on the wall clock."""
+        return np.asarray(self.multipliers(np.array([seconds]))[0] @ self.base_demands)
 
     def mean_demands(self) -> Floats:
         return np.asarray(np.array([pattern.mean() for pattern in self.patterns]) @ self.base_demands)
@@ -151,7 +160,7 @@ def _describe(engine: Engine, source: bytes, encoding: str) -> Network:
 def _coordinates(project: Any, node: int) -> list[float]:
     try:
         return list(toolkit.getcoord(project, node))
-    except Exception:  # the toolkit's way of saying that there are none
+    except toolkit.EpanetError:  # the toolkit's way of saying that there are none
         return [np.nan, np.nan]
 
 

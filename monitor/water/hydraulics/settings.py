@@ -7,7 +7,6 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Mask
 from monitor.water.hydraulics import toolkit
-from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.extended_period import ExtendedPeriod
 from monitor.water.hydraulics.network import LinkKind, Network, read_pattern
@@ -19,11 +18,15 @@ HOURS = 72
 
 
 def working_settings(engine: Engine, network: Network) -> tuple[Floats, Mask]:
-    """Return each link's setting while it is not closed, and which links then go by it."""
+    """Return (links,): each pump's speed or valve's setting while it is not closed, and which links heed theirs.
+
+    A valve that the file holds wide open has a setting but does not heed it.
+    """
     kinds = network.link_kinds
     settings = engine.link_values(toolkit.INITSETTING)
     pumps, valves = kinds == LinkKind.PUMP, (kinds > LinkKind.PUMP) & (kinds != LinkKind.GPV)
     regulating = pumps | ((engine.link_values(toolkit.INITSTATUS) == ACTIVE) & valves)
+    # A valve that starts closed takes the setting that a control would open it with.
     for link, setting in _commanded_settings(engine):
         if valves[link] and network.closed[link] and not regulating[link] and 0 < setting < toolkit.SET_OPEN:
             settings[link], regulating[link] = setting, True
@@ -59,9 +62,5 @@ def _settings_in_use(network: Network) -> Floats:
     """Run the file under its own controls, and return (hours, links): the settings, NaN where no water flows."""
     settings = [np.full(len(network.link_ids), np.nan)]
     with ExtendedPeriod(network) as run, suppress(SolverError):
-        for multipliers in network.multipliers(HOUR_S * np.arange(HOURS)):
-            run.set_demands(multipliers @ network.base_demands)
-            run.solve()
-            settings.append(np.where(run.flows() != 0, run.settings(), np.nan))
-            run.advance(HOUR_S)
+        settings.extend(np.where(run.flows() != 0, run.settings(), np.nan) for _ in run.follow_patterns(0, HOURS))
     return np.array(settings)

@@ -8,16 +8,18 @@ from monitor.core.arrays import Floats, Ints, Mask
 from monitor.water.hydraulics import toolkit
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.headloss import HeadLoss
-from monitor.water.hydraulics.network import LinkKind, Network, NodeKind, read_pattern
+from monitor.water.hydraulics.network import LinkKind, Network, NodeKind
 from monitor.water.hydraulics.routes import have_routes
 from monitor.water.hydraulics.settings import working_settings
+from monitor.water.hydraulics.stores import Store, read_store
 
-# Of the summed flows. The usual 0.001 leaves millimetres of error, which is what a small leak shows.
+# EPANET stops when the flows change by this share. Its usual 0.001 leaves millimetres of error, like a small leak.
 ACCURACY = 1e-5
 # EPANET checks the statuses of pumps and check valves while it iterates, and among several of them it can go round in
-# circles. These are tried in turn: the trials between checks, the last trial with one, the error at which damping
-# starts, and the most trials. The last are EPANET's defaults.
+# circles. So these values of its options CHECKFREQ, MAXCHECK, DAMPLIMIT and TRIALS are tried in turn, ending with its
+# defaults.
 STRATEGIES = ((5, 20, 0.0, 50), (2, 10, 0.01, 60), (2, 0, 0.1, 80), (2, 10, 0.0, 40))
+# A pump that moves less than this stands still.
 STANDING_M3H = 0.05
 # Flows that still change by this share after the last trial are no solution.
 UNBALANCED = 0.02
@@ -41,27 +43,13 @@ class Boundary:
 class Solution:
     boundary: Boundary
     heads: Floats
+    """(nodes,) in m."""
     flows: Floats
+    """(links,) in m³/h."""
     statuses: Ints
+    """(links,): 0 if closed, 1 if open, and 2 for a valve that holds its setting."""
     outflow_slopes: Floats
     """(nodes,): how emitters, background leakage and pressure-driven demands grow with head, in m³/h per m."""
-
-
-@dataclass(frozen=True)
-class Store:
-    """A reservoir or a tank."""
-
-    node: int
-    is_tank: bool
-    lowest: float
-    highest: float
-    initial: float
-    """Levels, in m above the node's elevation."""
-    overflows: bool
-    volumes: Floats
-    """(2, points): levels and the m³ that they hold."""
-    pattern: Floats
-    """Of a reservoir's head."""
 
 
 class Hydraulics:
@@ -71,7 +59,7 @@ class Hydraulics:
         self.network = network
         self._engine = engine = Engine(network.source)
         self._project = project = engine.project
-        self.stores = [_read_store(engine, network, node) for node in range(network.junctions, engine.nodes)]
+        self.stores = [read_store(engine, network, node) for node in range(network.junctions, engine.nodes)]
         self.head_loss = HeadLoss(engine, network)
         pumps = network.link_kinds == LinkKind.PUMP
         self.constant_power = engine.link_values(toolkit.PUMP_POWER) > 0
@@ -123,7 +111,10 @@ class Hydraulics:
         return float(np.log(setting / given)) if setting > 0 and given > 0 else np.nan
 
     def schedule(self, settings: Floats) -> tuple[Floats, Floats]:
-        """Sum up settings (times, links), 0 where idle: the errors that give their means, and how far they swing."""
+        """Take the settings (times, links) that a run of the file used, with 0 where a link was idle.
+
+        Return each link's error that gives its mean setting, and the standard deviation about that in the same terms.
+        """
         errors, swings = np.zeros((2, settings.shape[1]))
         for link in np.flatnonzero((self._file_settings > 0) & (settings > 0).any(axis=0)).tolist():
             used, given = settings[settings[:, link] > 0, link], self._file_settings[link]
@@ -137,7 +128,18 @@ class Hydraulics:
 
     def solve(self, boundary: Boundary) -> Solution:
         """Raise `SolverError` if the equations have no solution."""
-        engine, project, network = self._engine, self._project, self.network
+        self._set_boundary(boundary)
+        if not self._settles(STRATEGIES[0], boundary.delivering):
+            if not self._can_deliver(boundary):
+                raise SolverError("a pump that delivers has no way from a source to a consumer or a tank")
+            if not any(self._settles(strategy, boundary.delivering) for strategy in STRATEGIES[1:-1]):
+                self._iterate(STRATEGIES[-1])
+        if toolkit.getstatistic(self._project, toolkit.RELATIVEERROR) > UNBALANCED:
+            raise SolverError("the flows do not converge")
+        return self._solution(boundary)
+
+    def _set_boundary(self, boundary: Boundary) -> None:
+        project, network = self._project, self.network
         set_node, demands = toolkit.setnodevalue, boundary.demands[: network.junctions].tolist()
         toolkit.set_each(set_node, project, range(1, len(demands) + 1), toolkit.BASEDEMAND, demands)
         for store, riser, head, brim in zip(
@@ -146,21 +148,18 @@ class Hydraulics:
             if riser is not None:
                 self._set_open(riser, not brim)
             if store.is_tank:
-                # A stand-in 2 m deep, moved up or down, can take any head and still be full, empty or neither.
+                # A tank 2 m deep stands in, at the height that gives it this head while it is full, empty or neither.
                 level = 1.0 + brim * (riser is None)
                 toolkit.settankdata(project, store.node + 1, head - level, level, 0.0, 2.0, 1.0, 0.0, "")
             else:
                 set_node(project, store.node + 1, toolkit.TANKLEVEL, head)
         for link, running in zip(self.switches.tolist(), boundary.running.tolist(), strict=True):
             self._set_open(link, running)
-        if not self._settles(STRATEGIES[0], boundary.delivering):
-            if not self._can_deliver(boundary):
-                raise SolverError("a pump that delivers has no way from a source to a consumer or a tank")
-            if not any(self._settles(strategy, boundary.delivering) for strategy in STRATEGIES[1:-1]):
-                self._iterate(STRATEGIES[-1])
-        if toolkit.getstatistic(project, toolkit.RELATIVEERROR) > UNBALANCED:
-            raise SolverError("the flows do not converge")
+
+    def _solution(self, boundary: Boundary) -> Solution:
+        engine, network = self._engine, self.network
         heads = engine.node_values(toolkit.HEAD)
+        # An outflow q ∝ pressure^n has the slope n·q / pressure. Leakage and starved demands have n = 1/2.
         starved = engine.node_values(toolkit.DEMANDDEFICIT) > 1e-3 * np.abs(boundary.demands)
         growing = self._emitter_exponent * engine.node_values(toolkit.EMITTERFLOW) + 0.5 * (
             engine.node_values(toolkit.LEAKAGEFLOW) + starved * engine.node_values(toolkit.DEMANDFLOW)
@@ -210,22 +209,6 @@ class Hydraulics:
             if self.network.link_kinds[link] != LinkKind.PUMP:
                 return  # a status would override the valve's setting
         toolkit.setlinkvalue(self._project, link + 1, toolkit.INITSTATUS, int(is_open))
-
-
-def _read_store(engine: Engine, network: Network, node: int) -> Store:
-    def value(code: int) -> float:
-        return float(toolkit.getnodevalue(engine.project, node + 1, code))
-
-    if network.node_kinds[node] == NodeKind.RESERVOIR:
-        return Store(node, False, 0, 0, 0, True, np.zeros((2, 1)), read_pattern(engine, int(value(toolkit.PATTERN))))
-    lowest, highest = value(toolkit.MINLEVEL), value(toolkit.MAXLEVEL)
-    if curve := int(value(toolkit.VOLCURVE)):
-        volumes = engine.curve(curve)
-    else:
-        levels = np.array([lowest - 1, highest + 1])
-        volumes = np.array([levels, levels * np.pi * value(toolkit.TANKDIAM) ** 2 / 4])
-    overflows = bool(value(toolkit.CANOVERFLOW))
-    return Store(node, True, lowest, highest, value(toolkit.TANKLEVEL), overflows, volumes, np.ones(1))
 
 
 def _remove_schedules(engine: Engine, network: Network) -> None:

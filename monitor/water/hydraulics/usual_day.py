@@ -7,7 +7,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.errors import InputError
-from monitor.water.hydraulics.clock import DAY_S, HOUR_S
+from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.engine import SolverError
 from monitor.water.hydraulics.extended_period import ExtendedPeriod
 from monitor.water.hydraulics.network import Network, NodeKind
@@ -20,14 +20,14 @@ FASTEST_FEED = 1.0
 
 @dataclass(frozen=True)
 class UsualDay:
-    """Means over the first day: for each link the pressure in m and the size of the flow in m³/h."""
+    """Each is (links,): the first day's mean pressure in m and mean absolute flow, and the largest leak, in m³/h."""
 
     link_pressures: Floats
     link_flows: Floats
     largest_leaks: Floats
 
     def draw_leaks(self, pipes: Ints, random: np.random.Generator) -> Floats:
-        """Return a flow in m³/h for each pipe."""
+        """Return a flow in m³/h for each pipe, log-uniform between a fifth of its largest leak and all of it."""
         return self.largest_leaks[pipes] * (LEAK_SHARES[0] / LEAK_SHARES[1]) ** random.random(len(pipes))
 
 
@@ -36,14 +36,12 @@ def usual_day(network: Network, shut: Iterable[int] = ()) -> UsualDay:
     try:
         with ExtendedPeriod(network) as run:
             run.set_shut(set(shut))
-            for multipliers in network.multipliers(np.arange(0, DAY_S, HOUR_S)):
-                run.set_demands(multipliers @ network.base_demands)
-                run.solve()
+            for _ in run.follow_patterns(0, 24):
                 pressures.append(run.pressures())
                 flows.append(np.abs(run.flows()))
-                run.advance(HOUR_S)
     except SolverError as error:
         raise InputError(f"EPANET can't solve the network's first day ({error})") from error
+    # A reservoir's pressure is 0, which says nothing of that in its pipe.
     ends = np.stack([network.starts, network.ends])
     grounded = network.node_kinds[ends] != NodeKind.RESERVOIR
     link_pressures = np.mean(pressures, axis=0)[ends].sum(axis=0) / grounded.sum(axis=0).clip(1)

@@ -22,14 +22,11 @@ def usual_boundaries(hydraulics: Hydraulics) -> list[Boundary]:
     network, boundaries = hydraulics.network, []
     stores = slice(network.junctions, None)
     with ExtendedPeriod(network) as run:
-        for hour in range(HOURS[-1] + 1):
-            demands = network.multipliers(np.array([hour * HOUR_S]))[0] @ network.base_demands
-            run.set_demands(demands)
-            run.solve()
+        for hour in run.follow_patterns(0, HOURS[-1] + 1):
             if hour in HOURS:
-                heads, running = run.heads()[stores], run.flows()[hydraulics.switches] != 0
+                demands, heads = network.demands_at(hour * HOUR_S), run.heads()[stores]
+                running = run.flows()[hydraulics.switches] != 0
                 boundaries.append(Boundary(demands, heads, running, np.zeros(len(heads), np.int64)))
-            run.advance(HOUR_S)
     return boundaries
 
 

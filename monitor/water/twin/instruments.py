@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from monitor.core.arrays import Floats, Ints, Mask
 from monitor.core.telemetry.sensors import SensorKind, Site
-from monitor.water.hydraulics.extended_period import Gauges
+from monitor.water.hydraulics.gauges import Gauges
 from monitor.water.hydraulics.laplacian import Wiring
 from monitor.water.hydraulics.network import LinkKind, Network, NodeKind
 from monitor.water.hydraulics.paths import Paths

@@ -8,9 +8,10 @@ import numpy as np
 from monitor.core.arrays import Floats, Mask
 from monitor.core.clock import DAY, HOUR
 from monitor.core.errors import InputError
-from monitor.water.hydraulics.clock import HOUR_S, wall_seconds
+from monitor.water.hydraulics.clock import wall_seconds
 from monitor.water.hydraulics.engine import SolverError
-from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges
+from monitor.water.hydraulics.extended_period import ExtendedPeriod
+from monitor.water.hydraulics.gauges import Gauges
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.slots import Slots
 
@@ -40,17 +41,13 @@ def nominal_run(instruments: Instruments) -> NominalRun:
     settings, trouble = [], None
     try:
         with ExtendedPeriod(network) as run:
-            for seconds in wall_seconds(times, site.timezone).tolist():
-                run.set_clock(seconds)
-                run.set_demands(network.multipliers(np.array([seconds]))[0] @ network.base_demands)
-                run.solve()
+            for _ in run.follow_patterns(int(wall_seconds(times, site.timezone)[0]), HOURS):
                 if trouble is None and (cause := run.trouble()):
                     trouble = f"under its own controls the model fails after {len(values)} h: {cause}"
                 values.append(gauges.read(run))
                 flowing = run.flows() != 0
                 running[tuple(flowing[instruments.hydraulics.switches])] += 1
                 settings.append(run.settings() * flowing)
-                run.advance(HOUR_S)
     except SolverError as error:
         if not values:
             raise InputError(f"EPANET can't solve the network of {site.name} ({error})") from error

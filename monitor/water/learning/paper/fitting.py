@@ -14,7 +14,8 @@ from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Site
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.engine import SolverError
-from monitor.water.hydraulics.extended_period import ExtendedPeriod, Gauges, leakable_pipes
+from monitor.water.hydraulics.extended_period import ExtendedPeriod, leakable_pipes
+from monitor.water.hydraulics.gauges import Gauges
 from monitor.water.hydraulics.network import Network
 from monitor.water.hydraulics.usual_day import usual_day
 from monitor.water.learning.paper.cells import Cells

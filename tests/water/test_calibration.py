@@ -1,0 +1,285 @@
+"""Calibration and its checks, on histories that are out of the ordinary."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import monitor
+from monitor.core.clock import DAY, HOUR
+from monitor.core.errors import InputError
+from monitor.core.signatures import Match
+from monitor.core.telemetry.readings import Readings
+from monitor.water.calibration import closures, survey
+from monitor.water.calibration.basis import _error_directions, _leak_basis
+from monitor.water.calibration.fitting import calibrate
+from monitor.water.calibration.gauss_newton import LARGEST_STEP, GaussNewton, LinearProblem
+from monitor.water.calibration.plausibility import check_history
+from monitor.water.calibration.steady_leaks import try_leak, weigh_leaks
+from monitor.water.hydraulics.engine import Engine, SolverError
+from monitor.water.hydraulics.solver import Hydraulics
+from monitor.water.twin import cache as twin_cache
+from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.nominal import nominal_run
+from monitor.water.twin.slots import Slots
+from simulators.scenario import Fault, FaultKind
+from tests.water import town
+from tests.water.test_hydraulics import PIPED
+
+NAMES = list(town.SENSORS.sensor)
+LINKS = [line.split()[0] for line in town.text().split("[PIPES]\n")[1].split("[PUMPS]")[0].splitlines()]
+
+
+@cache
+def history(*faults):
+    return town.readings(*faults, days=0)[0][NAMES].to_numpy()
+
+
+def changed(values=None, **columns):
+    table = pd.DataFrame(history() if values is None else values, columns=NAMES)
+    return table.assign(**columns).to_numpy(float)
+
+
+def given(values, step=HOUR, instruments=None):
+    instruments, times = instruments or town.instruments(), town.START + step * np.arange(len(values))
+    return instruments, Slots(times, values, times), step, nominal_run(instruments)
+
+
+def variant(folder, text, sensors=town.SENSORS):
+    (folder / "town.inp").write_text(text)
+    model = monitor.fit(folder / "town.inp", sensors=sensors)
+    return Instruments(Hydraulics(model.network), model.site)
+
+
+def check(values, instruments=None):
+    instruments, slots, _, nominal = given(values, instruments=instruments)
+    check_history(instruments, Readings(slots.times, values), nominal)
+
+
+@cache
+def plain():
+    return calibrate(*given(history()))
+
+
+def test_a_wrong_zero_of_any_size_goes_into_its_offset():
+    calibration, diagnosis = calibrate(*given(changed(P23=lambda table: table.P23 + 20)))
+    assert calibration.baseline.offsets[NAMES.index("P23")] == pytest.approx(20, rel=0.15)
+    assert diagnosis.misses_after[NAMES.index("P23")] < 0.5
+
+
+def test_a_step_is_short_and_no_error_is_absurd():
+    fit = GaussNewton(*given(history(Fault(FaultKind.SHUT, town.START, "e00"))))
+    fit.priors.spreads[fit.priors.links] *= 5
+    iterate = fit.step(fit.start())
+    assert np.abs(iterate.errors[fit.instruments.network.pipes]).max() == pytest.approx(LARGEST_STEP)
+    absurd = fit.evaluate(np.where(np.arange(len(iterate.errors)) == 3, 50.0, 0), [])
+    assert absurd.errors[3] < 10
+
+
+def test_the_demand_factors_leave_the_total_to_the_profile():
+    weights = town.instruments().entry_demands
+    assert np.average(plain()[0].baseline.demand_factors, weights=weights) == pytest.approx(1)
+
+
+def test_spikes_do_not_move_the_calibration():
+    spiked = changed(P23=lambda table: table.P23 + 20 * (table.index % 40 == 7))
+    assert calibrate(*given(spiked))[0].baseline.offsets == pytest.approx(plain()[0].baseline.offsets, abs=0.1)
+
+
+def test_sensors_without_readings_are_left_out():
+    calibration, diagnosis = calibrate(
+        *given(changed(P23=np.nan, Ltank=lambda table: table.Ltank.mask(table.index % 5 == 0)))
+    )
+    assert np.flatnonzero(np.isnan(diagnosis.misses_after)).tolist() == [NAMES.index("P23")]
+    assert np.isfinite(calibration.basis.nodes).all()
+    assert 0 <= calibration.balance_lag <= 1
+
+
+def test_the_lag_of_a_level_stays_within_its_slot():
+    fit = GaussNewton(*given(history()))
+    iterate = fit.start()
+    fit.step(replace(iterate, survey=replace(iterate.survey, lag_correction=5.0)))
+    assert fit.lag == 1
+
+
+def test_a_phase_that_fits_no_better_is_not_taken(monkeypatch):
+    monkeypatch.setattr("monitor.water.calibration.gauss_newton.likeliest_phase", lambda *_: 7 * 3600)
+    fit = GaussNewton(*given(history()))
+    fit.start()
+    assert fit.profile.phase == 0
+
+
+def test_weekly_readings_are_calibrated_on_more_than_four():
+    calibration, _ = calibrate(*given(history()[:24], 7 * DAY + HOUR))
+    assert not np.allclose(
+        calibration.baseline.offsets, calibrate(*given(history()[:4], 7 * DAY + HOUR))[0].baseline.offsets
+    )
+
+
+def test_a_history_in_which_the_pump_never_ran_still_shows_errors_of_the_pump():
+    first = int(np.flatnonzero(history()[:, NAMES.index("Qpump")] == 0)[0])
+    instruments, slots, step, nominal = given(history())
+    calibration, _ = calibrate(instruments, slots[first : first + 2], step, nominal)
+    assert np.abs(calibration.error_directions[instruments.network.link_ids.index("pump")]).max() > 1e-3
+
+
+def test_a_network_whose_demands_are_all_metered_is_calibrated(tmp_path):
+    text = PIPED.replace("100 200", "900 100")
+    sensors = pd.DataFrame([("P", "pressure", "b", "m"), ("D", "demand", "b", "m3/h")], columns=town.SENSORS.columns)
+    demands = np.linspace(5, 20, 48)
+    values = np.column_stack([30 - 0.06 * demands**1.852, demands])
+    _, diagnosis = calibrate(*given(values, instruments=variant(tmp_path, text, sensors)))
+    assert diagnosis.misses_after[0] < diagnosis.misses_before[0] / 3
+
+
+def test_a_history_that_epanet_cannot_solve_is_refused(monkeypatch):
+    def fail(engine):
+        raise SolverError
+
+    arguments = given(history())
+    monkeypatch.setattr(Engine, "solve", fail)
+    with pytest.raises(InputError, match="under any of the readings"):
+        calibrate(*arguments)
+
+
+def test_a_small_cache_gives_the_same_fit_and_then_keeps_to_the_states_seen(monkeypatch):
+    monkeypatch.setattr(twin_cache, "CACHE_BYTES", 1)
+    monkeypatch.setattr(twin_cache, "REACH", 0.05)
+    sizes, thin = [], twin_cache.LinearisationCache.thin
+    monkeypatch.setattr(twin_cache.LinearisationCache, "thin", lambda c: (sizes.append(len(c.linearisations)), thin(c)))
+    fit = GaussNewton(*given(history()[:48]))
+    iterate = fit.start()
+    assert 8 < max(sizes) <= 20
+    assert len(iterate.survey.times) == 48
+    assert iterate.survey.switch_states == {b"\0", b"\1"}
+    fit.switch_states = frozenset({b"\1"})
+    pumping = np.count_nonzero(history()[:48, NAMES.index("Qpump")])
+    assert len(fit.step(iterate).survey.times) == pumping < 48
+
+
+def test_many_channels_leave_few_pools_but_some_of_everything(monkeypatch):
+    for name in "MOST_ROWS", "NOISE_EFFORT", "BUSIEST_ROWS":
+        monkeypatch.setattr(survey, name, 1)
+    seen = GaussNewton(*given(history())).start().survey
+    assert len(seen.per_demand) <= survey.TIERS
+    assert seen.scatters
+    assert len(seen.points.inputs) == 1
+
+
+@cache
+def fitted(*faults):
+    fit = GaussNewton(*given(history(*faults)))
+    iterate = fit.step(fit.step(fit.step(fit.start())))
+    return fit, iterate, fit.linearise(iterate)
+
+
+def test_no_bridge_and_no_operated_or_closed_link_is_taken_for_shut(tmp_path):
+    text = town.text() + "[CONTROLS]\nLINK e22 OPEN AT TIME 99\n[STATUS]\ne33 CLOSED\n"
+    fit = GaussNewton(*given(history(Fault(FaultKind.SHUT, town.START, "e22")), instruments=variant(tmp_path, text)))
+    iterate = fit.start()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(closures, "SHORTLIST", 100)
+        found = closures.weigh_closures(fit, iterate, fit.linearise(iterate))
+    assert np.isinf(found.log_odds[[LINKS.index(name) for name in ("up", "down", "e22", "e33")]]).all()
+    assert np.isfinite(found.log_odds).any()
+    assert (found.amplitude[np.isfinite(found.log_odds)] > 0).all()
+
+
+def proposing(pipe, log_odds=50.0):
+    odds = np.where(np.arange(len(LINKS) + 2) == LINKS.index(pipe), log_odds, -np.inf)
+    return Match(odds, np.zeros(len(odds)), np.zeros(len(odds)))
+
+
+def test_a_closure_is_kept_only_if_it_is_likely_and_exact_solves_bear_it_out(monkeypatch):
+    state = fitted(Fault(FaultKind.SHUT, town.START, "e02"))
+    assert closures.try_closures(*state, proposing("e02"), 7).shut == [LINKS.index("e02")]
+    assert closures.try_closures(*state, proposing("e02", 6), 7) is None
+    assert closures.try_closures(*state, proposing("e54"), 7) is None
+    assert closures.try_closures(*state, proposing("main"), 7) is None
+    monkeypatch.setattr(closures, "STILL_EXPLAINED", 2)
+    assert closures.try_closures(*state, proposing("e02"), 7) is None
+
+
+def test_a_steady_leak_that_the_refit_does_not_bear_out_leaves_the_prior_as_it_was():
+    fit, iterate, problem = fitted()
+    spreads = fit.priors.spreads.copy()
+    assert try_leak(fit, iterate, weigh_leaks(fit, problem), 3) is None
+    assert np.array_equal(fit.priors.spreads, spreads)
+
+
+@pytest.mark.parametrize("shape", [(6, 30), (30, 6)])
+def test_the_bases_hold_for_nodes_that_no_sensor_sees_and_for_a_rank_of_one(shape):
+    random = np.random.default_rng(0)
+    daily = np.outer(random.random(shape[0]), random.random(shape[1]) * (np.arange(shape[1]) > 0))
+    basis = _leak_basis(daily, channels=3)
+    assert basis.nodes.T @ basis.nodes == pytest.approx(daily.T @ daily)
+    assert basis.nodes @ basis.lift == pytest.approx(np.eye(1), abs=1e-4)
+    assert np.isfinite(_leak_basis(0 * daily, channels=3).lift).all()
+    assert _error_directions(1e-3 * daily, channels=3).shape == (shape[1], 1)
+
+
+def test_a_history_without_pressures_or_flows_is_refused():
+    with pytest.raises(InputError, match="no pressure at a junction and no flow"):
+        check(changed(**dict.fromkeys(NAMES[:-1], np.nan)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "refusal"),
+    [
+        ({"Qin": lambda table: table.Qin / 3.6, "Qpump": lambda table: table.Qpump / 3.6}, "Qin, Qpump.*L/s"),
+        ({"Ltank": lambda table: table.Ltank * 3.28}, "Ltank.*ft"),
+        ({"P23": lambda table: table.P23 * 3.28}, "P23.*ft"),
+        ({"P23": lambda table: table.P23 * 1.42}, None),
+        ({**dict.fromkeys(NAMES[1:12], np.nan), "P02": lambda table: table.P02 * 1.42}, None),
+        ({"Qin": 0.0, "Qpump": np.nan}, None),
+    ],
+)
+def test_only_a_plain_change_of_unit_is_refused(columns, refusal):
+    if refusal:
+        with pytest.raises(InputError, match=refusal):
+            check(changed(**columns))
+    else:
+        assert check(changed(**columns)) is None
+
+
+@pytest.mark.parametrize(("height", "read"), [(70, 25.0), (200, 1.0)], ids=["little pressure", "dry"])
+def test_a_modelled_pressure_that_says_nothing_refuses_nothing(height, read, tmp_path):
+    instruments = variant(tmp_path, town.text().replace("hill 50", f"hill {height}"))
+    modelled = np.quantile(np.abs(nominal_run(instruments).slots.values[:, NAMES.index("Phill")]), 0.9)
+    assert check(changed(Phill=modelled * (3.28 if read > 1 else 0.1)), instruments) is None
+
+
+def test_a_pressure_that_a_pump_can_give_is_not_taken_for_another_unit(tmp_path):
+    instruments = variant(tmp_path, town.text().replace("PRV 25", "PRV 12"))
+    assert check(changed(Plow=12 * 3.28), instruments) is None
+
+
+def test_a_bad_fit_proves_less_and_a_perfect_one_no_more():
+    energies = [LinearProblem(np.full(4, miss), np.ones((4, 1))).evidence(slice(1))[1][0] for miss in (0.1, 1, 10)]
+    assert energies == pytest.approx([4, 4, 0.04])
+
+
+def test_a_pool_counts_as_no_more_than_so_many_slots():
+    slots = np.array([4.0, 1e6])
+    weights = (survey._pool_whitener(np.diag(slots)) @ slots) ** 2
+    assert weights == pytest.approx([4, 400], rel=0.02)
+
+
+def test_large_residuals_damp_the_step():
+    fit, iterate, _ = fitted()
+    near, far = (
+        fit.linearise(replace(iterate, survey=replace(iterate.survey, residuals=size + 0 * iterate.survey.residuals)))
+        for size in (1, 100)
+    )
+    assert np.linalg.norm(far.sensitivities) < np.linalg.norm(near.sensitivities) / 2
+
+
+def test_a_large_steady_leak_is_found_and_not_taken_for_a_closure():
+    leaking = history(Fault(FaultKind.LEAK, town.START, "s44", size=25.0))
+    _, diagnosis = calibrate(*given(leaking))
+    lost = (leaking - history())[:, NAMES.index("Qin")].mean()
+    assert diagnosis.shut == []
+    (leak,) = diagnosis.steady_leaks
+    assert lost / 2 < leak.flow < lost  # some of it can't be told from background losses
