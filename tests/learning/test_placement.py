@@ -33,6 +33,7 @@ def test_existing_sensors_are_kept_and_no_pipe_is_seen_worse():
     assert {sensor.unit for sensor in more.added} == {"psi"}
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_no_sensor_sees_nothing_and_a_count_of_zero_rates_those_that_exist():
     network = library_network("Net1")
     assert np.isinf(smallest(place(network, (), 0))).all()

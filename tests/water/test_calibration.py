@@ -12,7 +12,7 @@ from monitor.core.clock import DAY, HOUR
 from monitor.core.errors import InputError
 from monitor.core.signatures import Match
 from monitor.core.telemetry.readings import Readings
-from monitor.water.calibration import closures, survey
+from monitor.water.calibration import closures, steady_leaks, survey
 from monitor.water.calibration.basis import _error_directions, _leak_basis
 from monitor.water.calibration.fitting import calibrate
 from monitor.water.calibration.gauss_newton import LARGEST_STEP, GaussNewton, LinearProblem
@@ -22,11 +22,14 @@ from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.twin import cache as twin_cache
 from monitor.water.twin.instruments import Instruments
+from monitor.water.twin.linearisation import LEAST_PRESSURE
 from monitor.water.twin.nominal import nominal_run
 from monitor.water.twin.slots import Slots
 from simulators.scenario import Fault, FaultKind
 from tests.water import town
 from tests.water.test_hydraulics import PIPED
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 NAMES = list(town.SENSORS.sensor)
 LINKS = [line.split()[0] for line in town.text().split("[PIPES]\n")[1].split("[PUMPS]")[0].splitlines()]
@@ -130,7 +133,8 @@ def test_a_network_whose_demands_are_all_metered_is_calibrated(tmp_path):
     sensors = pd.DataFrame([("P", "pressure", "b", "m"), ("D", "demand", "b", "m3/h")], columns=town.SENSORS.columns)
     demands = np.linspace(5, 20, 48)
     values = np.column_stack([30 - 0.06 * demands**1.852, demands])
-    _, diagnosis = calibrate(*given(values, instruments=variant(tmp_path, text, sensors)))
+    calibration, diagnosis = calibrate(*given(values, instruments=variant(tmp_path, text, sensors)))
+    assert calibration.balance_lag == 0.5
     assert diagnosis.misses_after[0] < diagnosis.misses_before[0] / 3
 
 
@@ -160,10 +164,11 @@ def test_a_small_cache_gives_the_same_fit_and_then_keeps_to_the_states_seen(monk
 
 
 def test_many_channels_leave_few_pools_but_some_of_everything(monkeypatch):
+    pools = len(fitted()[1].survey.per_demand)
     for name in "MOST_ROWS", "NOISE_EFFORT", "BUSIEST_ROWS":
         monkeypatch.setattr(survey, name, 1)
     seen = GaussNewton(*given(history())).start().survey
-    assert len(seen.per_demand) <= survey.TIERS
+    assert len(seen.per_demand) < pools
     assert seen.scatters
     assert len(seen.points.inputs) == 1
 
@@ -175,16 +180,16 @@ def fitted(*faults):
     return fit, iterate, fit.linearise(iterate)
 
 
-def test_no_bridge_and_no_operated_or_closed_link_is_taken_for_shut(tmp_path):
+def test_no_bridge_and_no_operated_or_closed_link_is_taken_for_shut(tmp_path, monkeypatch):
+    monkeypatch.setattr(closures, "SHORTLIST", 100)
     text = town.text() + "[CONTROLS]\nLINK e22 OPEN AT TIME 99\n[STATUS]\ne33 CLOSED\n"
-    fit = GaussNewton(*given(history(Fault(FaultKind.SHUT, town.START, "e22")), instruments=variant(tmp_path, text)))
+    fit = GaussNewton(*given(history()[:24], instruments=variant(tmp_path, text)))
     iterate = fit.start()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(closures, "SHORTLIST", 100)
-        found = closures.weigh_closures(fit, iterate, fit.linearise(iterate))
-    assert np.isinf(found.log_odds[[LINKS.index(name) for name in ("up", "down", "e22", "e33")]]).all()
-    assert np.isfinite(found.log_odds).any()
-    assert (found.amplitude[np.isfinite(found.log_odds)] > 0).all()
+    # Every link seems to resist far more than the file says, and e02 far less.
+    residuals = np.where(np.arange(len(iterate.errors)) == LINKS.index("e02"), -1e3, 1e3)
+    found = closures.weigh_closures(fit, iterate, LinearProblem(residuals, 1e3 * np.eye(len(residuals))))
+    ruled_out = {name for name, odds in zip(LINKS, found.log_odds, strict=False) if odds == -np.inf}
+    assert ruled_out - {"main"} == {"up", "down", "e02", "e22", "e33"}
 
 
 def proposing(pipe, log_odds=50.0):
@@ -233,6 +238,7 @@ def test_a_history_without_pressures_or_flows_is_refused():
         ({"P23": lambda table: table.P23 * 3.28}, "P23.*ft"),
         ({"P23": lambda table: table.P23 * 1.42}, None),
         ({**dict.fromkeys(NAMES[1:12], np.nan), "P02": lambda table: table.P02 * 1.42}, None),
+        ({**dict.fromkeys(NAMES[3:12], 0.0), **{n: lambda t, n=n: t[n] * 1.42 for n in NAMES[:3]}}, "P02.*psi"),
         ({"Qin": 0.0, "Qpump": np.nan}, None),
     ],
 )
@@ -244,16 +250,22 @@ def test_only_a_plain_change_of_unit_is_refused(columns, refusal):
         assert check(changed(**columns)) is None
 
 
-@pytest.mark.parametrize(("height", "read"), [(70, 25.0), (200, 1.0)], ids=["little pressure", "dry"])
-def test_a_modelled_pressure_that_says_nothing_refuses_nothing(height, read, tmp_path):
+@pytest.mark.parametrize("height", [70, 200], ids=["little pressure", "dry"])
+def test_a_modelled_pressure_that_says_nothing_refuses_nothing(height, tmp_path):
     instruments = variant(tmp_path, town.text().replace("hill 50", f"hill {height}"))
     modelled = np.quantile(np.abs(nominal_run(instruments).slots.values[:, NAMES.index("Phill")]), 0.9)
-    assert check(changed(Phill=modelled * (3.28 if read > 1 else 0.1)), instruments) is None
+    assert check(changed(Phill=modelled / 10.2), instruments) is None
+
+
+def test_a_flow_against_its_pipes_direction_is_checked_too(tmp_path):
+    instruments = variant(tmp_path, town.text().replace("main lake n00", "main n00 lake"))
+    with pytest.raises(InputError, match=r"Qin.*L/s"):
+        check(changed(Qin=lambda table: table.Qin / -3.6, Qpump=np.nan), instruments)
 
 
 def test_a_pressure_that_a_pump_can_give_is_not_taken_for_another_unit(tmp_path):
     instruments = variant(tmp_path, town.text().replace("PRV 25", "PRV 12"))
-    assert check(changed(Plow=12 * 3.28), instruments) is None
+    assert check(changed(Plow=17 * 3.28), instruments) is None
 
 
 def test_a_bad_fit_proves_less_and_a_perfect_one_no_more():
@@ -265,6 +277,7 @@ def test_a_pool_counts_as_no_more_than_so_many_slots():
     slots = np.array([4.0, 1e6])
     weights = (survey._pool_whitener(np.diag(slots)) @ slots) ** 2
     assert weights == pytest.approx([4, 400], rel=0.02)
+    assert np.isfinite(survey._pool_whitener(np.zeros((2, 2)))).all()
 
 
 def test_large_residuals_damp_the_step():
@@ -276,10 +289,36 @@ def test_large_residuals_damp_the_step():
     assert np.linalg.norm(far.sensitivities) < np.linalg.norm(near.sensitivities) / 2
 
 
-def test_a_large_steady_leak_is_found_and_not_taken_for_a_closure():
+def test_a_large_steady_leak_is_found_and_not_taken_for_a_closure(monkeypatch):
+    def try_closures(fit, iterate, *arguments):
+        assert iterate.errors[fit.priors.losses].max() > 1, "the leak is likelier, and must come first"
+        return closures.try_closures(fit, iterate, *arguments)
+
+    monkeypatch.setattr("monitor.water.calibration.fitting.try_closures", try_closures)
     leaking = history(Fault(FaultKind.LEAK, town.START, "s44", size=25.0))
     _, diagnosis = calibrate(*given(leaking))
     lost = (leaking - history())[:, NAMES.index("Qin")].mean()
     assert diagnosis.shut == []
     (leak,) = diagnosis.steady_leaks
     assert lost / 2 < leak.flow < lost  # some of it can't be told from background losses
+
+
+def test_a_node_without_pressure_is_given_a_little(tmp_path):
+    fit = GaussNewton(*given(history()[:24], instruments=variant(tmp_path, town.text().replace("n33 13", "n33 300"))))
+    assert fit.baseline(fit.start().errors, []).usual_pressures.min() == LEAST_PRESSURE
+
+
+def test_sensitivities_that_dwarf_the_noise_can_still_be_whitened():
+    fit, iterate, _ = fitted()
+    alike = np.full_like(iterate.survey.sensitivities, 1e9)
+    assert np.isfinite(fit.linearise(replace(iterate, survey=replace(iterate.survey, sensitivities=alike))).misfit)
+
+
+def test_a_steady_leak_is_no_smaller_than_the_losses_fitted_for_it(monkeypatch):
+    fit = GaussNewton(*given(history(Fault(FaultKind.LEAK, town.START, "s44", size=25.0))))
+    iterate = fit.step(fit.start())
+    leaks = weigh_leaks(fit, fit.linearise(iterate))
+    monkeypatch.setattr(
+        steady_leaks, "weigh_leaks", lambda *_: Match(leaks.log_odds, 0 * leaks.amplitude, leaks.variance)
+    )
+    assert try_leak(fit, iterate, leaks, -np.inf)[1].flow > 5

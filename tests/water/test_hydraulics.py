@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from monitor.core.errors import InputError
-from monitor.water.hydraulics import solver
+from monitor.water.hydraulics import solver, toolkit
 from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.engine import Engine, SolverError
 from monitor.water.hydraulics.extended_period import VACUUM_M, ExtendedPeriod
@@ -41,6 +41,14 @@ def solve(hydraulics, running=None, brim=0, more=0.0, delivering=()):
     return hydraulics.solve(Boundary(demands, heads, running, brims, np.array(delivering, np.int64)))
 
 
+def fail_once(monkeypatch):
+    def fail(engine):
+        monkeypatch.undo()
+        raise SolverError
+
+    monkeypatch.setattr(Engine, "solve", fail)
+
+
 def linearised(hydraulics, **options):
     return Laplacian(hydraulics, Wiring(hydraulics.network), solve(hydraulics, **options))
 
@@ -73,6 +81,18 @@ def test_stagnant_pipes_and_lossless_valves_have_finite_conductances(network):
     laplacian = linearised(Hydraulics(network(text)))
     assert np.isfinite(laplacian.conductances).all()
     assert laplacian.conductances[2] < 1e4
+    assert np.isfinite(laplacian.solution.outflow_slopes).all()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_stopped_pump_is_linearised(network):
+    assert linearised(Hydraulics(network(PUMPED + TANK)), running=[False]).conductances[1] < 1e-6
+
+
+def test_an_error_of_epanet_is_followed_by_other_options(network, monkeypatch):
+    hydraulics = Hydraulics(network(PIPED))
+    fail_once(monkeypatch)
+    assert solve(hydraulics).flows == pytest.approx([20, 20])
 
 
 def test_a_node_behind_a_closed_pipe_moves_no_sensor(network):
@@ -98,7 +118,7 @@ def test_a_pump_that_has_no_way_to_a_consumer_fails_at_the_first_attempt(network
 def test_other_options_are_tried_until_the_flows_converge(monkeypatch):
     hydraulics, hasty = town.instruments().hydraulics, (2, 10, 0.0, 1)
     exact = solve(hydraulics).heads
-    solver.toolkit.setoption(hydraulics._project, solver.toolkit.UNBALANCED, 0)
+    toolkit.setoption(hydraulics._project, toolkit.UNBALANCED, 0)
     monkeypatch.setattr(solver, "STRATEGIES", (hasty, solver.STRATEGIES[0], hasty))
     assert solve(hydraulics).heads == pytest.approx(exact)
     monkeypatch.setattr(solver, "STRATEGIES", (hasty, hasty))
@@ -108,7 +128,7 @@ def test_other_options_are_tried_until_the_flows_converge(monkeypatch):
 
 def test_only_a_tank_on_one_plain_pipe_is_shut_off_when_full(network):
     assert Hydraulics(network(PIPED + TANK)).sealable.tolist() == [False, True]
-    for more in "second a t 100 100 120\n", "[CONTROLS]\nLINK riser CLOSED AT TIME 99\n":
+    for more in "second a t 100 100 120\n", "fill a t 100 100 120 0 Closed\n[CONTROLS]\nLINK fill OPEN AT TIME 99\n":
         assert not Hydraulics(network(PIPED + TANK + more)).sealable.any()
 
 
@@ -166,7 +186,8 @@ def test_a_hole_lies_at_its_pipes_height_and_lets_no_water_in(network):
             run.set_leak(0, 10, 30)
             run.solve()
             assert (run.leak_flow(0), run.flows()[0]) == pytest.approx((flow, flow), abs=0.01)
-    assert usual_day(network(PIPED)).link_pressures[0] == pytest.approx(30, abs=0.1)
+    joined = network(PIPED.replace("r 30", "r 30\ns 29") + "between r s 100 100 120\n")
+    assert usual_day(joined).link_pressures == pytest.approx([30, 30, 0], abs=0.1)
 
 
 def test_water_with_no_way_out_is_trouble(network):
@@ -176,19 +197,12 @@ def test_water_with_no_way_out_is_trouble(network):
 
 
 def test_a_run_starts_afresh_from_its_levels_and_closures_when_epanet_fails(monkeypatch):
-    network, failures, engine_solve = town.blank().network, [SolverError()], Engine.solve
-
-    def fail_once(engine):
-        if failures:
-            raise failures.pop()
-        return engine_solve(engine)
-
-    with ExtendedPeriod(network) as run:
+    with ExtendedPeriod(town.blank().network) as run:
         run.set_shut({3})
         list(run.follow_patterns(0, 2))
         run.solve()
         before = run.heads()
-        monkeypatch.setattr(Engine, "solve", fail_once)
+        fail_once(monkeypatch)
         run.solve()
         assert run.heads() == pytest.approx(before, abs=2e-3)
 
@@ -204,13 +218,23 @@ def test_a_file_that_epanet_cannot_run_has_no_usual_day(network, monkeypatch):
         usual_day(controlled)
 
 
-def test_full_tanks_that_take_turns_do_not_slow_a_run_to_seconds(network, monkeypatch):
-    tanks = "[TANKS]\nt 10 4 0 4 8 0\nu 10 4 0 4 8 0\n[PIPES]\nriser b t 10 200 120\nother b u 10 200 120\n"
-    solves, engine_solve = [], Engine.solve
-    monkeypatch.setattr(Engine, "solve", lambda engine: solves.append(engine_solve(engine)))
-    with ExtendedPeriod(network(PIPED + tanks.replace("u 10 4", "u 9.9 3.99").replace("t 10 4", "t 28 3.99"))) as run:
-        list(run.follow_patterns(0, 3))
-    assert len(solves) < 100
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_run_that_epanet_slows_to_seconds_coasts_to_the_same_levels(network, monkeypatch):
+    tanks = network(PIPED + TANK.replace("8 0\n", "80 0\nflat 50 1 1 1 8 0\n") + "shut b flat 10 200 120 0 Closed\n")
+    levels, steps, next_step = [], [], toolkit.nextH
+
+    def one_second(project):
+        toolkit.settimeparam(project, toolkit.HYDSTEP, 1)
+        steps.append(next_step(project))
+        return steps[-1]
+
+    for step in next_step, one_second:
+        monkeypatch.setattr(toolkit, "nextH", step)
+        with ExtendedPeriod(tanks) as run:
+            levels.append([run.pressures()[3:] for _ in run.follow_patterns(0, 2)][-1])
+    assert levels[0][0] > 2.01
+    assert levels[1] == pytest.approx(levels[0], abs=1e-3)
+    assert len(steps) < 50
 
 
 def test_spread_nodes_differ_even_where_several_are_one():

@@ -35,6 +35,26 @@ def test_all_of_epanets_faults_are_listed(tmp_path):
         read_network(written(tmp_path, content))
     assert "illegal numeric value eight" in refusal.value.faults[0]
     assert any("undefined node sea" in fault for fault in refusal.value.faults)
+    assert not any("Error 200" in fault for fault in refusal.value.faults)
+
+
+def test_a_fault_that_epanets_report_lacks_is_still_named(monkeypatch):
+    def fail(project):
+        raise toolkit.EpanetError("out of memory")
+
+    monkeypatch.setattr(toolkit, "openH", fail)
+    with pytest.raises(InputError, match="out of memory"):
+        read_network(town.path())
+
+
+def test_a_network_without_pipes_is_refused(tmp_path):
+    with pytest.raises(InputError, match="has no pipes"):
+        read_network(written(tmp_path, "[JUNCTIONS]\na 0 1\n[RESERVOIRS]\nr 9\n[VALVES]\nv r a 100 TCV 1\n"))
+
+
+def test_a_nul_does_not_cut_a_line_short():
+    with Engine(town.text().replace("hill 50 8", "hill 50\0 8").encode()) as engine:
+        assert engine.node_values(toolkit.BASEDEMAND).max() == pytest.approx(8)
 
 
 def test_an_unconnected_node_is_named(tmp_path):

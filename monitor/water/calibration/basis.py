@@ -76,7 +76,6 @@ def _principal(matrix: Floats, channels: int) -> tuple[Floats, Floats]:
     matrix = matrix.astype(float)
     wide = matrix.shape[0] < matrix.shape[1]
     squares, axes = np.linalg.eigh(matrix @ matrix.T if wide else matrix.T @ matrix)
-    most = min(int(PER_CHANNEL * channels), MOST_COORDINATES)
-    count = int(np.clip(np.count_nonzero(squares > 1e-12 * squares[-1]), 1, most))
+    count = min(int(PER_CHANNEL * channels), MOST_COORDINATES)
     strengths, axes = np.sqrt(np.maximum(squares[::-1][:count], 1e-18)), axes[:, ::-1][:, :count]
     return strengths, matrix.T @ axes / strengths if wide else axes

@@ -102,7 +102,7 @@ def _add_fault(fit: GaussNewton, iterate: Iterate, diagnosis: Diagnosis) -> Iter
 def _calibration(fit: GaussNewton, iterate: Iterate, slot: Micros, nominal: NominalRun) -> Calibration:
     instruments, seen, points = fit.instruments, iterate.survey, iterate.survey.points
     baseline, seconds = fit.baseline(iterate.errors, iterate.shut), fit.seconds(iterate)
-    if len(seen.times) * slot < AMPLE_HISTORY and seen.times[0] != nominal.slots.times[0]:
+    if len(seen.times) * slot < AMPLE_HISTORY:
         profile = replace(fit.profile, phase=0)
         if more := survey(instruments, baseline, profile, nominal.modes, fit.lag, nominal.slots):
             points = OperatingPoints(

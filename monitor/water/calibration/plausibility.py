@@ -59,13 +59,11 @@ def _ratios(
     }
     source = max(_highest_head(instruments, nominal), (instruments.bottoms + instruments.highest).max())
     highs = zip(_high(history.values), _high(nominal.slots.values), strict=True)
-    for column, (high, expected) in enumerate(highs):
-        sensor, element = instruments.site.sensors[column], instruments.elements[column]
+    for sensor, element, (high, expected) in zip(instruments.site.sensors, instruments.elements, highs, strict=True):
         if sensor.kind == SensorKind.PRESSURE and not network.has_patterns:
             # The file has the peak hour alone. At night the pressures rise towards the highest source's head.
             expected = max(expected, min(high, source - network.elevations[element]))
-        # Where the model runs dry, or a flow mostly runs backwards, its sizes are not to be trusted.
-        if high > 0 and expected > least.get(sensor.kind, np.inf) and np.median(nominal.slots.values[:, column]) >= 0:
+        if high > 0 and expected > least.get(sensor.kind, np.inf):
             ratios.setdefault((sensor.kind, sensor.unit), {})[sensor.name] = high / expected
     return ratios
 

@@ -241,9 +241,8 @@ class _Pools:
         # A channel counts as missing once its doubt is half its own noise, since it then says little of that noise.
         patterns, pattern_of = np.unique(missing > 0.5 / UNKNOWN_SENSOR, axis=0, return_inverse=True)
         for pattern, rows in grouped(pattern_of):
-            if samples := float(freedom[rows].sum()):
-                unknown = linear.unknowns[:, patterns[pattern]]
-                self._scatters.append(Scatter(linear.causes, unknown, deviations[rows], samples))
+            unknown = linear.unknowns[:, patterns[pattern]]
+            self._scatters.append(Scatter(linear.causes, unknown, deviations[rows], float(freedom[rows].sum())))
 
     def _add_lag(self, deviations: Floats, residuals: Residuals) -> None:
         """A wrong lag leaves a tank's residual in proportion to the change of its inflow. Sum up that regression."""

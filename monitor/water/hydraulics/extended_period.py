@@ -110,7 +110,7 @@ class ExtendedPeriod:
     def leak_flow(self, pipe: int) -> float:
         if not toolkit.getnodevalue(self._project, self._holes[pipe], toolkit.EMITTER):
             return 0.0
-        return max(0.0, float(toolkit.getnodevalue(self._project, self._holes[pipe], toolkit.EMITTERFLOW)))
+        return float(toolkit.getnodevalue(self._project, self._holes[pipe], toolkit.EMITTERFLOW))
 
     def shuttable(self) -> Ints:
         """List the pipes and valves that are open, and that no control would open again."""
@@ -150,7 +150,7 @@ class ExtendedPeriod:
         until, brief = self._elapsed + seconds, 0
         while self._elapsed < until:
             toolkit.settimeparam(self._project, toolkit.HYDSTEP, min(until - self._elapsed, HOUR_S))
-            step = toolkit.nextH(self._project) or until - self._elapsed
+            step = toolkit.nextH(self._project)
             self._elapsed += step
             brief += step < BRIEF_STEP_S
             if self._elapsed < until:

@@ -119,7 +119,10 @@ def read_network(path: Path) -> Network:
     if faults := find_faults(source, encoding):
         raise InputError(f"EPANET can't use {path}", faults)
     with Engine(source) as engine:
-        return _describe(engine, source, encoding)
+        network = _describe(engine, source, encoding)
+    if not len(network.pipes):
+        raise InputError(f"{path} has no pipes")
+    return network
 
 
 def _describe(engine: Engine, source: bytes, encoding: str) -> Network:

@@ -198,7 +198,7 @@ class Hydraulics:
         """Return the plain pipe through which a tank both fills and drains, if it has no other link."""
         network = self.network
         links = np.flatnonzero(((network.starts == store.node) | (network.ends == store.node)) & ~network.closed)
-        plain = len(links) == 1 and network.link_kinds[links[0]] == LinkKind.PIPE and links[0] not in self.switches
+        plain = len(links) == 1 and network.link_kinds[links[0]] == LinkKind.PIPE
         attached = np.isin(store.node, [network.starts[self.switches], network.ends[self.switches]])
         return int(links[0]) if store.is_tank and plain and not attached else None
 
@@ -224,8 +224,5 @@ def _remove_schedules(engine: Engine, network: Network) -> None:
         toolkit.setpattern(project, pattern, np.ones(1), 1)
     toolkit.setoption(project, toolkit.DEMANDMULT, 1.0)
     for node in range(1, network.junctions + 1):
-        categories = toolkit.getnumdemands(project, node)
-        for category in range(categories, 1, -1):
+        for category in range(toolkit.getnumdemands(project, node), 1, -1):
             toolkit.deletedemand(project, node, category)
-        if not categories:
-            toolkit.adddemand(project, node, 0.0, "", "")

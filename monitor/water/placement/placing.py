@@ -102,7 +102,7 @@ def _named(network: Network, nodes: Ints, existing: tuple[Sensor, ...]) -> tuple
 
 
 def _quantile(flows: Floats, share: float) -> float | None:
-    return _shown(np.quantile(flows, share, method="higher")) if len(flows) else None
+    return _shown(np.quantile(flows, share, method="higher"))
 
 
 def _shown(flow: float) -> float | None:
