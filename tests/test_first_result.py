@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import monitor
-from monitor.model.domains import domain_for
+from monitor.model.domains import domain_for, domain_of
 from monitor.model.fitting import survey
 from simulators.demo_city import GRID, TOWN
 from tests import cases
@@ -54,6 +54,15 @@ def test_stated_units_are_kept_and_tell_the_kind():
 def test_a_pumps_status_is_no_sensor_even_if_it_never_ran():
     export = pd.DataFrame({"time": ["2025-03-01", "2025-03-02"], "F_10": 0.0, "S_10": 0, "S_335": [0, 1], "ALARM": 0})
     assert list(drafted(TOWN.network_file(), export)) == ["F_10"]
+
+
+def test_a_draft_finds_the_header_and_needs_no_network_that_runs(tmp_path, monkeypatch):
+    def run_dry(*_):
+        raise monitor.InputError("the model runs dry")
+
+    monkeypatch.setattr(type(domain_of(TOWN.network_file())), "expected", run_dry)
+    (tmp_path / "a.csv").write_text("Export,of,the,town,in,early,March,by,night\ntime,P_101\n2025-03-01 00:00,44.2\n")
+    assert drafted(TOWN.network_file(), tmp_path / "a.csv") == {"P_101": ("pressure", "101", "psi")}
 
 
 def test_the_draft_is_ready_for_fit_and_is_never_overwritten(tmp_path):

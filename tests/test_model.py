@@ -9,6 +9,7 @@ import pytest
 import monitor
 from monitor import InputError
 from monitor.core.runtime.packing import unpack
+from monitor.model.domains import domain_named
 from simulators.simulation import readings_frame
 from tests import cases
 
@@ -74,6 +75,11 @@ def test_an_altered_manifest_is_refused(folder, change, cause):
     (folder / "model.json").write_text(json.dumps(manifest))
     with pytest.raises(InputError, match=cause):
         monitor.load(folder)
+
+
+def test_a_domain_that_does_not_exist_is_not_imported():
+    with pytest.raises(monitor.InputError, match="there is no domain 'gas'"):
+        domain_named("gas")
 
 
 def test_damaged_data_is_refused(folder):

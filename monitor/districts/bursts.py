@@ -93,15 +93,13 @@ class Bursts:
     def adopt(self, leak: Leak) -> None:
         """Go on with another model's burst. Add it to the forecast, unless this one's history has a day of it."""
         if hour_at(leak.onset + SETTLING // 3, self._timezone) > self._memory.next_hour:
-            self._shift(leak, leak.flow, min(hour_at(leak.onset, self._timezone), self._memory.next_hour))
+            self._shift(leak, leak.flow, hour_at(leak.onset, self._timezone))
         self.watch_for_end(leak.district)
 
     def watch_for_end(self, district: int) -> None:
         """Test from now on for a drop of the size of the district's smallest open burst."""
         flows = [leak.flow for _, leak in self._leaks.listed(Pattern.BURST, district)]
         self._memory.smallest[district] = min(flows, default=np.nan)
-        if not flows:
-            self._memory.ends.evidence[0, district] = 0
 
     def _raise(self, district: int, time: Micros) -> None:
         """Size the step that passed its threshold, and raise it or add it to a young burst."""

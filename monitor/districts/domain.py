@@ -110,8 +110,6 @@ class DistrictsDomain(Domain[Network, Parameters]):
 
 
 def _check_balance(metering: Metering, site: Site, history: Readings) -> None:
-    if not len(history):
-        return
     known = np.isfinite(history.values).sum(axis=0)
     means = np.nansum(history.values, axis=0) / np.where(known, known, np.nan)
     faults = []

@@ -15,7 +15,7 @@ DISTRICTS = "districts"
 
 
 def domain_named(name: str) -> Domain[Any, Any]:
-    if name not in SUFFIXES.values():
+    if name not in SUFFIXES.values():  # it comes from a model's manifest, which must not choose what is imported
         raise InputError(f"there is no domain {name!r}")
     domain: Domain[Any, Any] = import_module(f"monitor.{name}.domain").DOMAIN
     return domain

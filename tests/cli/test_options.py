@@ -2,9 +2,12 @@
 
 import json
 import shlex
+import socket
 import sys
 import time
 from threading import Event as Signal
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -12,6 +15,7 @@ from typer.testing import CliRunner
 
 import monitor
 from monitor.cli import app, watching
+from monitor.cli.demo import running
 from monitor.cli.output import event_line, print_report
 from monitor.cli.scenarios import typed_scenario
 from monitor.core.clock import HOUR, SECOND
@@ -21,8 +25,13 @@ from simulators.demo_city import TOWN
 from tests.core.sites import pressure_site
 from tests.districts.test_metering import SENSORS, steady_week
 
-# Each of these commands is refused before it connects.
-BROKER = "--broker localhost:1"
+
+@pytest.fixture
+def address():
+    """Of a socket of our own that takes no connection, for commands that should be refused before they connect."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{closed.getsockname()[1]}"
 
 
 @pytest.fixture(autouse=True)
@@ -66,20 +75,21 @@ REFUSED = {
     "simulate m --out x.csv --duration 1,5h": "not a duration",
     "simulate m --out x.csv --leak any,size=nan": "'nan' is not a number",
     "simulate m --out x.csv --leak any,colour=red": "colour is not one of",
-    f"control m repaired North --start 2025-03-01 {BROKER}": "has no --start",
-    f"console m --read-only --commands-from http://localhost {BROKER}": "give only one",
+    "control m repaired North --start 2025-03-01 --broker ADDRESS": "has no --start",
+    "console m --read-only --port 0 --commands-from http://ADDRESS --broker ADDRESS": "give only one",
+    "events --broker ADDRESS --sasl-username me --sasl-password-file absent": "password file can't be read",
     "export m m --out x.csv --events week.csv": "more than one model is named",
     "export --out x.csv": "give --broker",
     "demo --duration 7h --prepare x": "runs for 1 to",
-    f"bridge c37118 m tcp://localhost:1/1 --clock-error -1 {BROKER}": "must be 0 or more",
-    "bridge channels tcp://localhost:1/1 --out week.csv": "name a new file",
+    "bridge c37118 m tcp://ADDRESS/1 --clock-error -1 --broker ADDRESS": "must be 0 or more",
+    "bridge channels tcp://ADDRESS/1 --out week.csv": "name a new file",
 }
 
 
 @pytest.mark.parametrize("line", REFUSED)
-def test_a_refusal_names_its_cause(line):
+def test_a_refusal_names_its_cause(line, address):
     with pytest.raises(monitor.InputError, match=REFUSED[line]):
-        run(line)
+        run(line.replace("ADDRESS", address))
 
 
 def test_a_recording_takes_no_commands():
@@ -116,6 +126,11 @@ def test_a_draft_lists_the_rows_to_finish():
 def test_the_districts_figures_are_written():
     assert run("replay m week.csv --districts figures.csv").stderr == ""
     assert len(pd.read_csv("figures.csv")) == 2
+
+
+def test_a_worker_that_fails_ends_the_demo():
+    with pytest.raises(ChildProcessError, match="worker failed"):
+        running._watch_worker(SimpleNamespace(poll=lambda: 1), SimpleNamespace(wait=Mock(side_effect=[False, True])))
 
 
 def test_a_long_list_is_cut_short_and_an_incident_shows_its_summary(capsys):

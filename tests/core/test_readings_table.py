@@ -311,8 +311,9 @@ def test_reading_stops_at_a_thousand_faults_and_the_message_is_short(saved, monk
 
 
 def test_a_character_that_the_first_bytes_cut_in_two_does_not_spoil_the_encoding(saved, monkeypatch):
-    monkeypatch.setattr(tables, "HEADER_WITHIN_BYTES", LONG.encode().rindex("ü".encode()) + 1)
-    assert_is_the_clean_table(read(saved(LONG)))
+    content = ("time,tag,value\n" + "2025-03-12 23:00,P1,1\n" * 2 + "2025-03-12 23:00,Süd,2\n").encode()
+    monkeypatch.setattr(tables, "HEADER_WITHIN_BYTES", content.index("ü".encode()) + 1)
+    assert read(saved(content)).values.tolist() == [[1, 2]]
 
 
 def test_the_hour_that_comes_twice_in_a_zone_whose_winter_is_the_exception(saved):

@@ -41,5 +41,9 @@ def test_a_sealed_value_of_a_later_release_is_refused():
         unseal(seal([1], b"TEST", 3), b"TEST", 2, list)
 
 
+def test_a_sealed_value_with_a_changed_byte_is_damaged():
+    assert unseal(seal([1], b"TEST", 1)[:-1] + b"\x02", b"TEST", 1, list[int]) is None
+
+
 def test_numpy_scalars_are_stored_as_plain_numbers():
     assert unpack(pack([np.int64(3)]), list[int]) == [3]

@@ -1,10 +1,12 @@
 """How long a sensor may be silent or repeat itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from monitor.core.clock import DAY, HOUR
-from monitor.core.screening.health import Patience
+from monitor.core.screening.health import Patience, SensorHealth
 from monitor.core.screening.spells import Grace
 from monitor.core.telemetry.readings import Readings
 from tests.core.test_detector import Backfilled, LowPressure, hourly, story, with_daily_uploads
@@ -16,8 +18,21 @@ def test_the_limits_follow_the_history():
     history.values[np.arange(9000) % 4 > 0, 2] = np.nan
     history.values[1:, 3] = np.nan
     patience = Patience.learn(history, 12 * HOUR, HOUR)
+    assert Patience.learn(history, 12 * HOUR, DAY).repetition[0] == DAY
     assert (patience.silence[:3] // HOUR).tolist() == [12, 3 * 20, 10 * 4]
     assert patience.repetition[0] == 12 * HOUR
+
+
+def test_a_snapshot_from_before_there_was_a_grace_gets_one():
+    assert len(replace(SensorHealth.starting(4, 0), grace=Grace.none(0)).grace.length) == 4
+
+
+def test_a_logger_that_sticks_is_not_excused_by_each_upload():
+    readings, detector = hourly(240), Backfilled()
+    detector._screens._patience.repetition[2] = 30 * HOUR
+    readings.values[100:, 2] = 3000
+    raised, *_ = with_daily_uploads(detector, readings, {2: 11})
+    assert (raised.finding.evidence["fault"], raised.finding.onset) == ("stuck", 100 * HOUR)
 
 
 def test_a_sensor_that_only_flickers_in_its_last_digit_may_rest():
@@ -50,6 +65,7 @@ def test_batches_change_neither_the_events_nor_the_state(frames):
     readings = hourly(200)
     readings.values[30:60, 1] = readings.values[90:97, 2] = np.nan
     readings.values[120:150, 3] = 3000
+    readings.values[180:183, 1] = np.nan
     readings = readings[np.r_[0:160, 180:200]]
     whole, cut = LowPressure(), LowPressure()
     assert [event for part in readings.batches(frames) for event in cut.update(part)] == whole.update(readings)

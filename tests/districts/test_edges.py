@@ -9,8 +9,12 @@ import pytest
 import monitor
 from monitor.core.clock import DAY, HOUR
 from monitor.core.commands import Legitimate
-from monitor.districts.leaks import Leak, Pattern
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.districts.forecast import CORRELATED_HOURS
+from monitor.districts.hours import HourlyRing
+from monitor.districts.leaks import Leak, Leaks, Pattern
 from monitor.districts.robust import weighted_median
+from monitor.districts.trend import LeakageTrend
 from simulators.districts import town
 from tests.districts.test_metering import SENSORS, metered, steady_week
 from tests.districts.town import at, fitted, frames, micros, told, with_burst
@@ -88,13 +92,95 @@ def test_a_step_with_no_known_hour_is_none():
     assert weighted_median(np.full(3, np.nan), np.ones(3)) == 0
 
 
-def test_evidence_that_hovered_for_weeks_does_not_date_a_burst_back():
+def test_evidence_that_hovered_for_weeks_sizes_a_burst_by_the_last_days():
     model, quiet = fitted()
-    inflows, detector = with_burst(quiet[: at(16)], "D2", 0.3, 10)[0], model.detector()
-    detector.update(frames(inflows[: at(10.2)]))
-    detector.memory.starts.first_hours[:, 1] = micros(-20) // HOUR
-    onsets = [event.finding.onset for event in detector.update(frames(inflows)) if event.stage == "raised"]
-    assert min(onsets) > micros(4)
+    inflows, detector = with_burst(quiet[: at(11)], "D2", 0.3, 6)[0], model.detector()
+    detector.memory.wariness[1] = 1e6
+    detector.update(frames(inflows[: at(10)]))
+    detector.memory.starts.first_hours[:, 1], detector.memory.wariness[1] = micros(-20) // HOUR, 0
+    assert told(detector.update(frames(inflows[: at(10.1)]))) == [("leak.raised", "D2")]
+
+
+def young_burst():
+    model, quiet = fitted(15)
+    inflows, detector = with_burst(quiet[: at(8)], "D2", 0.3, 5)[0], model.detector()
+    (raised,) = detector.update(frames(inflows[: at(5.95)]))
+    return detector, raised, inflows
+
+
+def test_a_burst_is_raised_by_the_last_frame_of_an_hour():
+    detector, raised, _ = young_burst()
+    assert raised.time % HOUR == HOUR * 3 // 4
+    assert detector.memory.next_hour == (detector.journal.time + HOUR // 4) // HOUR
+
+
+def test_a_revision_at_most_halves_a_burst():
+    detector, raised, inflows = young_burst()
+    detector.memory.forecast.errors.values[:, 1] -= 1000
+    revised, *_ = detector.update(frames(inflows[: at(6)]))
+    assert revised.finding.measures["flow_m3h"] == pytest.approx(raised.finding.measures["flow_m3h"] / 2, rel=0.01)
+
+
+def test_evidence_of_an_end_clears_the_smallest_burst_whatever_the_drop_seems():
+    detector, _, inflows = young_burst()
+    detector.memory.ends.evidence[0, 1] = 100
+    assert told(detector.update(frames(inflows[: at(6)]))) == [("leak.cleared", "D2")]
+
+
+def test_the_pressure_of_a_quick_burst_is_taken_from_the_hours_that_have_come():
+    inflows = town(2, 40, seed=8).inflows
+    burst = (inflows.index >= at(3.6)) * 3 * inflows["D2"].mean()
+    readings = metered(inflows["D1"], inflows["D2"] + burst, 40 - 5 * (burst > 0))
+    raised, *_ = monitor.fit(sensors=SENSORS).replay(readings)
+    assert raised.finding.evidence["pressure_change_m"] == -5
+
+
+def test_a_district_has_a_few_peers_and_none_that_move_against_it():
+    assert fitted()[0].parameters.memory.forecast.peers.shape == (4, 6)
+    inflows = town(2, 30, seed=8).inflows
+    swing = np.random.default_rng(0).normal(0, 0.2 * inflows["D2"].mean(), len(inflows))
+    model = monitor.fit(sensors=SENSORS, history=metered(inflows["D1"] + swing, inflows["D2"] - swing))
+    assert not model.parameters.memory.forecast.peer_weights.any()
+
+
+def test_a_short_history_gives_the_weekends_pattern_and_hours_that_weigh_within_limits():
+    times = pd.date_range("2025-01-06", periods=24 * 20, freq="h", name="time")
+    inflows = pd.DataFrame({"D1": 100.0 + times.hour + 30 * (times.weekday >= 5)}, times)
+    forecast = monitor.fit(sensors=ONE_METER, history=inflows).parameters.memory.forecast
+    assert forecast.weekly.mean(axis=(1, 2)).tolist() == [0] * 5 + [30] * 2
+    assert CORRELATED_HOURS[0] <= forecast.correlated_hours[0] <= CORRELATED_HOURS[1]
+
+
+def test_one_wild_hour_hardly_moves_the_level():
+    forecast, moves = fitted()[0].detector().memory.forecast, []
+    for hour, inflow in enumerate((1e6, -1e6), 24 * forecast.today + 1):
+        before = forecast.level.copy()
+        forecast.inflows.at(hour)[:] = np.nan
+        forecast.take(hour, np.where(np.arange(6) == 0, inflow, np.nan))
+        moves.append((forecast.level - before)[0] / forecast.residual_spread[hour % 24, 0])
+    assert moves == pytest.approx([0.08, -0.08], abs=0.001)
+
+
+def test_a_gap_of_years_goes_round_the_ring_once():
+    assert len(HourlyRing.of(days=2, series=1).rows(0, 100_000)) == 48
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "weeks_ago"),
+    [
+        ([10] * 3 + [9] * 3 + [30] * 4, [], 4),
+        ([0, 0, 0, 20, 0, 20, 0, 20, 20, 20], [], None),
+        ([10] * 6 + [15] * 4, [[40] * 6 + [20] * 4] * 5, None),
+    ],
+    ids=["a rise in a town of one", "a rise within the noise", "a small rise while the town's leakage falls"],
+)
+def test_a_rise_is_judged_by_its_own_districts_weeks(own, others, weeks_ago):
+    weeks, book = np.array([own, *others], float).T, AnomalyBook("/water/town")
+    trend, count = LeakageTrend.starting(weeks.shape[1]), weeks.shape[1]
+    trend.leakage[-len(weeks) :] = weeks
+    trend.review(np.full(count, 100.0), Leaks({}, book, list("abcdef"[:count])), time=700 * DAY)
+    onsets = [(700 * DAY - event.finding.onset) // (7 * DAY) for event in book.take_events()]
+    assert onsets == ([weeks_ago] if weeks_ago else [])
 
 
 def test_an_opened_boundary_moves_inflow_between_the_forecasts_and_adds_none():

@@ -40,9 +40,8 @@ class WallClock:
         keys = [(times + DAY // 2) // DAY, sensors]
         stalled = pd.Series(self._direction * times).groupby(keys).diff().le(0)
         later = stalled.groupby(keys).cummax().to_numpy(bool)[-len(twice) :] == (self._direction > 0)
-        earliest = np.minimum(summer, winter)
-        earliest[twice[later]] = np.maximum(summer, winter)[twice[later]]
-        return earliest
+        summer[twice[later]] = winter[twice[later]]
+        return summer
 
 
 def micros(moments: "pd.Series | pd.DatetimeIndex | list[datetime]") -> Ints:

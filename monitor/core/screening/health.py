@@ -94,9 +94,7 @@ class SensorHealth:
         heard_of = present | np.isin(sensors, list(self.clock_faults)) if self.clock_faults else present
         silence, heard = self.silences.advance(times, heard_of, patience.silence, self.grace, sensors)
         silent = silence > self.grace.added(patience.silence, sensors, heard)
-        changes = self.changes_seen[sensors] + changed.cumsum(axis=0)
-        self.changes_seen[sensors] = np.minimum(changes[-1], CHANGES_BEFORE_STICKING)
-        excused = ~repeating | silent | (changes < CHANGES_BEFORE_STICKING) | (heard_of & ~present)
+        excused = ~repeating | silent | self._count_changes(sensors, changed) | (heard_of & ~present)
         if resting is not None:
             excused |= resting[:, sensors]
         repetition, moved = self.repeats.advance(times, excused, patience.repetition, self.grace, sensors)
@@ -137,9 +135,7 @@ class SensorHealth:
         changed, self.last_values[sensors] = changes_in(
             np.where(news, values[:, sensors], np.nan), self.last_values[sensors]
         )
-        changes = self.changes_seen[sensors] + changed.cumsum(axis=0)
-        self.changes_seen[sensors] = np.minimum(changes[-1], CHANGES_BEFORE_STICKING)
-        excused = changed | (changes < CHANGES_BEFORE_STICKING)
+        excused = changed | self._count_changes(sensors, changed)
         if resting is not None:
             excused |= resting[:, sensors]
         first = np.where(self.repeating[sensors], self.repeats.latest_news[sensors], now - delays)
@@ -162,6 +158,13 @@ class SensorHealth:
             candidates, size = (Candidate(names[sensor], 1.0),), {"clock_error_s": errors[sensor] / SECOND}
             finding = Finding(Kind.SENSOR_FAULT, time, True, candidates, size, {"fault": "clock"})
             self.clock_faults[sensor] = book.open(time, finding)
+
+    def _count_changes(self, sensors: Ints, changed: Mask) -> Mask:
+        """Add these frames' changes, and mark the frames by which a sensor has moved too seldom to be called stuck."""
+        changes = self.changes_seen[sensors] + changed.cumsum(axis=0)
+        # The count stops there, so that it is the same whether or not a sensor was skipped as lively.
+        self.changes_seen[sensors] = np.minimum(changes[-1], CHANGES_BEFORE_STICKING)
+        return np.asarray(changes < CHANGES_BEFORE_STICKING)
 
     def _lively(self, times: Ints, values: Floats, patience: Patience) -> Mask:
         """Mark the healthy sensors that change all through these frames. Skipping them saves most of the time."""
