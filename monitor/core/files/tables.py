@@ -174,7 +174,13 @@ class _TextTable(Table):
         cells = {row[at] for row in self._sample[NON_DATA_ROWS:] for at in numeric if at < len(row)} - {*self.header}
         words = ["", *(cell for cell in filterfalse(_DIGIT.search, cells) if not is_unit(cell))]
         missing: dict[Any, list[str]] = {column: words if column in numeric else [""] for column in range(width)}
-        text_type = "category" if len(numeric) == 1 else "object"  # a long table repeats its times and names
+        # Text that repeats a lot, as a long table's names do, is read faster as categories.
+        texts = {
+            at: {"".join(row[at : at + 1]) for row in self._sample}
+            for at in range(len(self.header))
+            if at not in numeric
+        }
+        types = {at: "category" if 10 * len(seen) < len(self._sample) else "object" for at, seen in texts.items()}
         with _reading(self.name), _ShortLines(self._stream(), self._encoding, "replace") as text:
             for _ in islice(csv.reader(text, delimiter=self._separator), self._header_row + 1):
                 pass
@@ -182,7 +188,7 @@ class _TextTable(Table):
                 text,
                 sep=self._separator,
                 names=range(width),
-                dtype={column: text_type for column in range(len(self.header)) if column not in numeric},
+                dtype=types,
                 decimal=decimal,
                 keep_default_na=False,
                 na_values=missing,

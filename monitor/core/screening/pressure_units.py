@@ -56,26 +56,20 @@ class PressureUnits:
         if (_jumps(values, before, sizes) & (factors == 1)).any():
             for unit in RIVAL_UNITS[SensorKind.PRESSURE]:
                 rival = np.array([unit_factors(SensorKind.PRESSURE, scale)[unit] for scale in self._scales])
-                is_common = 2 * (factors == rival)[rival != 1].sum() > len(factors)
-                found = _in_unit(values, rival, before, sizes, is_common) & (factors == 1)
+                found = _in_unit(values, rival, before, sizes) & (factors == 1)
                 factors[found] = rival[found]
                 changes |= {int(columns[n]): (unit, float(rival[n])) for n in np.flatnonzero(found)}
         levels[:] = np.where(_is_possible(values / factors, sizes), values / factors, before).tolist()
         return changes
 
 
-def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats, is_common: bool) -> Mask:
-    """Mark the pressures that make sense once divided by their factors, and no sense as they are.
-
-    `is_common` says that most sensors are known to be in this unit already.
-    """
+def _in_unit(values: Floats, factors: Floats, levels: Floats, sizes: Floats) -> Mask:
+    """Mark the pressures that make sense once divided by their factors, and no sense as they are."""
     is_first = np.isnan(levels)
     references = np.where(is_first, sizes, levels)
     converted, distance = misfit(values / factors, references), np.abs(np.log(factors))
     better = (distance > log(LEAST_JUMP)) & (converted < misfit(values, references))
     impossible = ~_is_plausible(values, sizes)
-    if is_common:
-        return np.asarray(impossible & _is_plausible(values / factors, sizes))
     is_drastic = distance > log(IMPLAUSIBLE_FACTOR)
     # A first value has only the highest of the history to go by, and may be well below that.
     loose = better & (converted < log(LOOSE_MATCH) * np.where(is_drastic, 2 + is_first, 1))
