@@ -43,7 +43,7 @@ def main():
     random = np.random.default_rng(0)
     print(f"{'file':<14} {'rows':>8} {'CPU s':>6} {'× pandas':>9}")
     # The two take turns, so that a busy machine slows both alike.
-    for rows, repeats in ((10_000, 10), (100_000, 2)):
+    for rows, repeats in ((10_000, 10), (100_000, 3)):
         frame = pd.DataFrame(random.normal(40, 5, (rows, len(SENSORS))).round(2), columns=SENSORS)
         frame = frame.mask(random.random(frame.shape) < 0.01)
         frame.insert(0, "time", pd.date_range("2025-01-01", periods=rows, freq="15min"))

@@ -36,7 +36,7 @@ MOST_ROWS = 1_000_000_000
 MOST_FAULTS = 1000
 CHUNK_CELLS = 1 << 20
 WIDE, LARGEST_WIDE_GROUP = 256, 1 << 26  # columns; cells
-SAMPLE_CELLS = 3000
+SAMPLE_CELLS = 2000
 NON_DATA_ROWS = 5
 """The rows under a header that may hold units and descriptions."""
 
@@ -111,8 +111,7 @@ def distinct_texts(cells: "pd.Series") -> tuple[Ints, "pd.Series"]:
 
 
 def matching(cells: "pd.Series", pattern: str) -> Mask:
-    codes, texts = distinct_texts(cells)
-    return texts.str.contains(pattern).to_numpy(bool)[codes]
+    return cells.astype("string[pyarrow]").str.strip().str.contains(pattern).to_numpy(bool, na_value=False)
 
 
 class _ParquetTable(Table):
@@ -127,7 +126,8 @@ class _ParquetTable(Table):
             for frame in chain.from_iterable(map(self._row_group, range(self._file.num_row_groups))):
                 yield _numbered(frame, row)
                 row += len(frame)
-        pa.default_memory_pool().release_unused()  # or it keeps more than the table's size from the detector
+        if len(self.header) >= WIDE:  # Arrow would keep the memory of whole row groups, which the detector needs
+            pa.default_memory_pool().release_unused()
 
     def _row_group(self, group: int) -> Iterator[pd.DataFrame]:
         titles, rows, step = self.header, self._file.metadata.row_group(group).num_rows, self._rows_at_once
@@ -152,8 +152,9 @@ class _TextTable(Table):
             return io.TextIOWrapper(io.BytesIO(head), self._encoding, "replace")
 
         # The separator is the one that gives the best header.
-        start = "".join(islice(lines(), HEADER_WITHIN_ROWS))
-        best = {mark: _best_row(_split(lines(), mark), header_test) for mark in _SEPARATORS if mark in f",{start}"}
+        start = list(islice(lines(), HEADER_WITHIN_ROWS))
+        marks = [mark for mark in _SEPARATORS if mark == "," or any(mark in line for line in start)]
+        best = {mark: _best_row(_split(lines(), mark), header_test) for mark in marks}
         self._separator = max(best, key=lambda mark: best[mark][:2])
         self._header_row, rows = best[self._separator][2], _split(lines(), self._separator)
         above, titles = [[], *islice(rows, self._header_row)][-1], next(rows, [])

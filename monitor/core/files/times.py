@@ -62,7 +62,7 @@ class TimeColumn:
 
     def add(self, cells: "pd.Series", heading: str = "") -> None:
         """Take one or more rows. A `heading` such as `time (dd/mm/yy, UTC+1)` settles what the cells leave open."""
-        codes, distinct = distinct_texts(cells) if cells.dtype.kind == "O" else (np.arange(len(cells)), cells)
+        codes, distinct = distinct_texts(cells) if cells.dtype.kind == "O" else (slice(None), cells)
         if not self._chunks:
             self._first, self._heading = str(distinct.iloc[0]), heading.upper()
         times, dates = self._read(distinct)

@@ -46,5 +46,6 @@ class WallClock:
 
 def micros(moments: "pd.Series | pd.DatetimeIndex | list[datetime]") -> Ints:
     index = pd.DatetimeIndex(moments)
-    utc = index if index.tz is None else index.tz_convert(None)
-    return (utc.round("us") if utc.unit == "ns" else utc).to_numpy("datetime64[us]").view(np.int64)
+    utc = index.values  # in UTC, if it has a zone
+    rounded = utc + np.timedelta64(500, "ns") if index.unit == "ns" else utc
+    return rounded.astype("datetime64[us]").view(np.int64)

@@ -105,9 +105,10 @@ class ParsedTable:
 
     def _values(self, chunk: pd.DataFrame, factors: Floats, row_sensors: Ints) -> Floats:
         """Read the cells and multiply them by `factors`, which is NaN for those that don't matter."""
-        # Columns that stand side by side can be taken without a copy.
-        first, stop = min(self._numeric, default=0), max(self._numeric, default=0) + 1
-        cells = chunk.iloc[:, first:stop] if self._numeric == list(range(first, stop)) else chunk[self._numeric]
+        if self._numeric == list(range(1, chunk.shape[1])):  # taking the time away copies nothing, and selecting does
+            del (cells := chunk.copy(deep=False))[0]
+        else:
+            cells = chunk[self._numeric]
         if all(isinstance(dtype, np.dtype) and dtype.kind in "fiub" for dtype in set(cells.dtypes)):
             values = cells.to_numpy(np.float64)
             return values if (factors == 1).all() else values * factors
