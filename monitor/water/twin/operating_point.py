@@ -1,7 +1,7 @@
 """Each slot's operating point where no sensor gives it: the scale of demand, unmeasured heads, and the mode."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -27,6 +27,9 @@ ASTRAY = 3.0
 ROOMY_CACHE = 100
 FEW_SWITCHES = 3
 UNHEARD_OF = 30.0
+# With more tanks than this near their limits, nearly every slot has a mode of its own, which costs a solve. They are
+# then tried all open, and all as their levels say, but not one by one.
+FEW_TANKS = 8
 # They are also tried when the tanks' levels disagree with a mode by this χ².
 DOUBTFUL_BALANCE = 12.0
 # What a change of state must gain, in χ².
@@ -72,9 +75,11 @@ class PointFit:
 
     def fit(self, first: Guess, doubtful: Mask, readout: Readout) -> Guess:
         """Improve on a first guess. `doubtful` marks the parts of its modes that may be wrong."""
-        guess = self._refine(first, readout)
+        tanks = doubtful & (np.arange(doubtful.shape[1]) >= len(self.is_pump))
+        together = tanks & (tanks.sum(axis=1, keepdims=True) > FEW_TANKS)
+        guess = self._refine(replace(first, modes=first.modes & ~together), readout)
         if doubtful.any():
-            self._search(guess, first, doubtful, readout)
+            self._search(guess, first, doubtful, together, readout)
         return guess
 
     def _refine(self, guess: Guess, readout: Readout) -> Guess:
@@ -120,7 +125,7 @@ class PointFit:
         moved = np.clip(heads + UNKNOWN_HEAD_M * deviations, instruments.bottoms + low, instruments.bottoms + high)
         return np.where(deviations == 0, heads, moved)
 
-    def _search(self, best: Guess, first: Guess, doubtful: Mask, readout: Readout) -> None:
+    def _search(self, best: Guess, first: Guess, doubtful: Mask, together: Mask, readout: Readout) -> None:
         """Where the fit is poor, try other modes, and keep what fits best."""
         tolerated = DOUBTFUL_MISFIT * (np.count_nonzero(~readout.missing[:, : self.instruments.metered], axis=1) + 2)
         # A small pump in the wrong state hardly spoils a slot's fit, yet over hours it adds up to a leak at its inlet.
@@ -129,7 +134,7 @@ class PointFit:
         hopeful = doubtful.any(axis=1)
         for _ in range(MOST_SEARCHES):
             before = best.misfits.copy()
-            for wanted in self._alternatives(best, doubtful):
+            for wanted in self._alternatives(best, first, doubtful, together):
                 if not (poor := hopeful & ((best.misfits > tolerated) | (best.imbalances > DOUBTFUL_BALANCE))).any():
                     return
                 modes = np.where(doubtful, wanted, best.modes)
@@ -143,19 +148,21 @@ class PointFit:
                     getattr(best, field.name)[rows[better]] = getattr(trial, field.name)[better]
             hopeful = best.misfits < before
 
-    def _alternatives(self, best: Guess, doubtful: Mask) -> Iterator[Mask]:
+    def _alternatives(self, best: Guess, first: Guess, doubtful: Mask, together: Mask) -> Iterator[Mask]:
         """Yield the switches' usual states, all tanks open, all pumps off, and single changes of the best so far."""
         places = np.arange(doubtful.shape[1])
         is_switch = places < len(self.is_pump)
         for mode in self._usual_modes:
             yield np.where(is_switch, mode, best.modes)
         yield best.modes & is_switch
+        if together.any():
+            yield np.where(together, first.modes, best.modes)
         # A station stops as a whole, which single changes don't lead to.
         yield best.modes & ~np.isin(places, np.flatnonzero(self.is_pump))
         cramped = self.cache.capacity < ROOMY_CACHE and len(self.is_pump) > FEW_SWITCHES
         cramped &= bool(best.misfits.max() < UNHEARD_OF * DOUBTFUL_MISFIT * self.instruments.metered)
         for place in np.flatnonzero(doubtful.any(axis=0) & ~(is_switch & cramped)):
-            yield best.modes ^ (places == place)
+            yield best.modes ^ ((places == place) & ~together)
 
 
 def _fit_roughly(
