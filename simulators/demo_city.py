@@ -29,7 +29,7 @@ class Act:
 
 
 @dataclass(frozen=True)
-class Stage:
+class DemoNetwork:
     name: str
     package: str
     file: str
@@ -69,7 +69,7 @@ class Stage:
         return now - now % max(SECOND, round(self.step))
 
 
-TOWN = Stage(
+TOWN = DemoNetwork(
     name="town",
     package="wntr",
     file="library/networks/Net3.inp",
@@ -115,7 +115,7 @@ TOWN = Stage(
     round_seconds=60,
 )
 
-GRID = Stage(
+GRID = DemoNetwork(
     name="grid",
     package="pandapower",
     file="networks/power_system_test_case_jsons/case39.json",

@@ -43,7 +43,7 @@ def usual_offset(sensor: Sensor) -> float:
     return float(f"{_USUAL_OFFSET[sensor.kind] / sensor.scale:.2g}")
 
 
-class Instruments:
+class SensorErrors:
     def __init__(self, site: Site, scenario: Scenario, faults: Sequence[Fault], random: np.random.Generator) -> None:
         self._scales, self._angles = site.scales(), site.columns(SensorKind.ANGLE, SensorKind.CURRENT_ANGLE)
         self._floor, self._share = scenario.noise * np.array([_NOISE[sensor.kind] for sensor in site.sensors]).T

@@ -15,7 +15,7 @@ from monitor.core.errors import InputError
 from monitor.core.files.names import Names, from_other_end
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import SensorKind, Site
-from simulators.instruments import Instruments, usual_offset
+from simulators.instruments import SensorErrors, usual_offset
 from simulators.plant import Plant, Stretch
 from simulators.power_protection import BRANCH_FAULTS
 from simulators.scenario import SENSOR_FAULTS, Fault, FaultKind, Scenario
@@ -57,7 +57,7 @@ class Simulation:
 
     def stretches(self) -> Iterator[Stretch]:
         plant, self._fresh_plant = self._fresh_plant or self._build_plant(), None
-        instruments = Instruments(self.site, self.scenario, self.faults, self._random(1))
+        instruments = SensorErrors(self.site, self.scenario, self.faults, self._random(1))
         physical = [fault for fault in self.faults if fault.kind not in SENSOR_FAULTS]
         for stretch in plant.run(self._times(), physical, self._random(2)):
             yield replace(stretch, readings=instruments.read(stretch.readings))

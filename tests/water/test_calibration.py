@@ -164,7 +164,7 @@ def test_a_small_cache_gives_the_same_fit_and_then_keeps_to_the_states_seen(monk
 
 
 def test_many_channels_leave_few_pools_but_some_of_everything(monkeypatch):
-    pools = len(fitted()[1].survey.per_demand)
+    pools = len(GaussNewton(*given(history())).start().survey.per_demand)
     for name in "MOST_ROWS", "NOISE_EFFORT", "BUSIEST_ROWS":
         monkeypatch.setattr(survey, name, 1)
     seen = GaussNewton(*given(history())).start().survey
@@ -322,3 +322,11 @@ def test_a_steady_leak_is_no_smaller_than_the_losses_fitted_for_it(monkeypatch):
         steady_leaks, "weigh_leaks", lambda *_: Match(leaks.log_odds, 0 * leaks.amplitude, leaks.variance)
     )
     assert try_leak(fit, iterate, leaks, -np.inf)[1].flow > 5
+
+
+def test_a_model_is_in_doubt_if_it_takes_many_faults_to_explain_its_history():
+    table = town.readings(days=25)[1].reset_index(drop=True)
+    assert town.fit(table).report()["verdict"][0] == "This model is good enough."
+    for number, name in enumerate(("P02", "P35", "P50")):
+        table.loc[table.index > 24 * (19 + 2 * number), name] += 2
+    assert "in doubt" in town.fit(table).report()["verdict"][0]

@@ -3,13 +3,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from monitor.core.clock import DAY
 from monitor.water.hydraulics.network import read_network
 from monitor.water.hydraulics.solver import Boundary, Hydraulics
+from monitor.water.twin.cache import LinearisationCache, OperatingPoints
+from monitor.water.twin.comparison import Recent, Twin
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.linearisation import Amendment, Baseline, Linearisation
 from monitor.water.twin.noise import first_loadings, first_variances
+from monitor.water.twin.profile import HOURS, DemandProfile
+from monitor.water.twin.slots import Slots
 from tests.learning.helpers import library_network, site_of
 from tests.water import town
+from tests.water.test_hydraulics import PIPED
 
 INPUTS = np.array([1.0, 60.0, 77.0])  # the pattern's multiplier, and the heads of the lake and the tank
 PUMPING = np.array([True, False, False])
@@ -108,3 +114,22 @@ def test_only_a_bridge_has_no_way_round():
     bridge, looped = solved(instruments, baseline(instruments)).laplacian.bypass_shares(links)
     assert abs(bridge) < 1e-6
     assert 0.05 < looped < 1
+
+
+@pytest.mark.parametrize("sealed", [False, True])
+def test_many_full_tanks_are_tried_together(sealed, tmp_path):
+    tanks = [f"t{number}" for number in range(10)]
+    text = PIPED + "[TANKS]\n" + "".join(f"{tank} 20 4 0 4 8 0\n" for tank in tanks)
+    (tmp_path / "tanks.inp").write_text(text + "[PIPES]\n" + "".join(f"r{t} b {t} 100 100 120\n" for t in tanks))
+    site = site_of(pressures=["b"], flows=["p"], levels=tanks)
+    instruments = Instruments(Hydraulics(read_network(tmp_path / "tanks.inp")), site)
+    base, mode = baseline(instruments), np.r_[False, np.full(10, sealed)]
+    pressure, flow = solved(instruments, base, np.r_[1, 30, np.full(10, 24)], mode).outputs[:2]
+    # The second slot fits no mode at all.
+    values = np.array([[pressure, flow, *[4] * 10], [pressure - 9, flow, *[4] * 10]])
+    cache, times = LinearisationCache(instruments, base, OperatingPoints()), town.START + np.array([0, DAY])
+    twin = Twin(cache, DemandProfile(0, np.ones(HOURS), np.zeros(2)), np.zeros((1, 11), bool), 0.5)
+    recent = Recent.starting(instruments, np.zeros(11, bool))
+    residuals, _ = twin.compare(Slots(times, values, times), Amendment.none(instruments), recent)
+    assert np.array_equal(cache.linearisations[residuals.linearisations[0]].mode, mode)
+    assert len({linear.mode.tobytes() for linear in cache.linearisations}) == 2

@@ -27,6 +27,8 @@ USUAL_DIAMETERS_MM = (15, 2500)
 # A model is good enough if a day shows a burst of this share of the demand, and its pressures are right to so many m.
 USEFUL_SHARE = 0.1
 USEFUL_ERROR_M = 2.0
+# More faults than this at the end of a history are likelier to be errors of the model than real.
+MOST_FAULTS = 2
 
 
 def describe_network(instruments: Instruments, trouble: str | None) -> dict[str, Any]:
@@ -58,7 +60,7 @@ def describe_fit(estimator: Estimator, diagnosis: Diagnosis) -> dict[str, Any]:
     worst = np.argsort(-misses, kind="stable")[:WORST_SENSORS]
     findings, seen = Findings(estimator, None), _short(np.sqrt(DETECTABLE / estimator.daily_energy()))
     pipes, steady = findings.names(Cause.LEAK), len(diagnosis.steady_leaks)
-    running = (fault for fault in estimator.estimate.belief.faults if fault.trace.course.end is None)
+    running = [fault for fault in estimator.estimate.belief.faults if fault.trace.course.end is None]
     report |= {
         "slot_minutes": calibration.slot // MINUTE,
         "demand_over_file": _short(calibration.profile.scales.mean()),
@@ -81,12 +83,12 @@ def describe_fit(estimator: Estimator, diagnosis: Diagnosis) -> dict[str, Any]:
             if fault.number > steady and credence(fault, Cause.LEAK) > 0.5
         ],
     }
-    return report | {
-        "verdict": _verdict(instruments, report, seen / instruments.usual_demand / report["demand_over_file"])
-    }
+    faults = sum(fault.cause != Cause.DEMAND and credence(fault, fault.cause) > 0.5 for fault in running)
+    share = seen / instruments.usual_demand / report["demand_over_file"]
+    return report | {"verdict": _verdict(instruments, report, share, faults)}
 
 
-def _verdict(instruments: Instruments, report: dict[str, Any], share: float) -> list[str]:
+def _verdict(instruments: Instruments, report: dict[str, Any], share: float, faults: int) -> list[str]:
     error = report.get("pressure_error_m", {}).get("calibrated", 0.0)
     if error > USEFUL_ERROR_M:
         worst = ", ".join(report["worst_sensors_error_m"])
@@ -94,6 +96,9 @@ def _verdict(instruments: Instruments, report: dict[str, Any], share: float) -> 
             f"This model is not good enough: its pressures stay {error:g} m off.",
             f"Check the nodes, elevations and units of {worst}.",
         )
+    elif faults > MOST_FAULTS:
+        first = f"This model is in doubt: it takes {faults} faults to explain the history."
+        advice = "Unless they are real, check the file's tanks, pumps and valves, or fit on a calmer history."
     else:
         first = "This model is good enough." if share <= USEFUL_SHARE else "This model will find only large leaks."
         advice = _advice(instruments) or "More pressure sensors would help most; `mainsight place` says where."

@@ -16,11 +16,11 @@ from monitor.water.twin.linearisation import Baseline, Linearisation
 REACH = 0.3
 CACHE_BYTES = 600 << 20
 MOST_LINEARISATIONS = 400
-# The cache is thinned between blocks only. Meanwhile no linearisation is added for a first estimate beyond this share.
+# The cache is thinned between blocks only. Beyond this multiple of its capacity, none is added for a first estimate.
 OVERFULL = 1.5
 # A first estimate counts as this share of a use.
 ROUGH_USE = 0.1
-# A mode is only tried once a day when it has failed this much more often than it was solved.
+# Once a mode's failures exceed its solutions by this many, it is tried only once a day.
 MOST_FAILURES = 3
 
 

@@ -12,7 +12,7 @@ from monitor.water.hydraulics.network import LinkKind
 from monitor.water.hydraulics.settings import ACTIVE
 from monitor.water.hydraulics.solver import Boundary
 from monitor.water.twin.instruments import Instruments
-from monitor.water.twin.noise import PIPES, Causes
+from monitor.water.twin.noise import PIPES, NoiseSources
 from monitor.water.twin.precision import single
 
 # A change of flow is measured against the pipe's own flow, or against this share of the typical velocity if more.
@@ -166,7 +166,7 @@ class Linearisation:
         """For the errors of `estimate`, without the tanks' inflows."""
 
     @cached_property
-    def causes(self) -> Causes:
+    def causes(self) -> NoiseSources:
         instruments, to_demand = self.instruments, self.to_demand
         demands = np.abs(self._unmetered)
         typical = demands.sum() / max(np.count_nonzero(demands), 1)
@@ -182,7 +182,7 @@ class Linearisation:
         scale = self.inputs[: instruments.patterns] @ self.outputs_per_input[: instruments.patterns]
         meters = self.to_gain(self.solution.flows[instruments.flow_links])
         narrow = np.column_stack([scale, self._to_head, to_error[:, instruments.devices], meters, np.eye(len(scale))])
-        return Causes(broad, narrow, (instruments.patch_demands @ to_demand.T).T)
+        return NoiseSources(broad, narrow, (instruments.patch_demands @ to_demand.T).T)
 
     def to_error(self) -> Floats:
         """Return (channels, links): the answer to each link's error."""

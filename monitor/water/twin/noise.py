@@ -46,7 +46,7 @@ PIPES = 3
 
 
 @dataclass(frozen=True)
-class Causes:
+class NoiseSources:
     """The covariance that one unit of each variance gives at one operating point."""
 
     broad: Floats
@@ -65,7 +65,7 @@ class Causes:
 class Scatter:
     """Residuals about their mean, at one operating point and with the same sensors missing."""
 
-    causes: Causes
+    causes: NoiseSources
     unknown: Floats
     """(channels, missing): what the missing sensors leave open."""
     deviations: Floats
@@ -115,6 +115,7 @@ def first_loadings(instruments: Instruments) -> Floats:
 def learn_noise(scatters: list[Scatter], first: Floats, variances: Floats, loadings: Floats) -> tuple[Floats, Floats]:
     """Climb the likelihood: each variance is multiplied by the ratio of the spread seen along it to that expected.
 
+    With C = Σ vₖ·Cₖ and n deviations d, that is vₖ ← vₖ · Σ dᵀC⁻¹CₖC⁻¹d / (n·trace(C⁻¹Cₖ)), pulled towards `first`.
     The loadings follow the same rule as matrices, and are returned with the modes that show most first.
     """
     for _ in range(LEARNING_ROUNDS if scatters else 0):

@@ -12,36 +12,39 @@ from monitor.water.twin.cache import LinearisationCache, grouped
 from monitor.water.twin.linearisation import UNKNOWN_HEAD_M, Amendment, Linearisation
 from monitor.water.twin.missing import DOUBTFUL_MISFIT, fit_slots
 
-# How many times its reach a linearisation is stretched for a first estimate.
+# A first estimate may use a linearisation that is this many times the usual `REACH` away.
 ROUGH = 2.5
-# A fitted scale of demand stays within these bounds, and is fitted again if it moved by more than the share.
+# The bounds of a fitted scale of demand, and its standard deviation before the fit.
 SCALE_BOUNDS = (0.02, 10.0)
 SCALE_SPREAD = 0.3
+# A slot is fitted again if its scale moved by more than this share, or a head by more than this many m.
 SETTLED_SHARE = 0.2
 SETTLED_M = 0.2
 MOST_FITS = 4
-# A first-order estimate is given up where it fits this many times worse than is doubtful.
+# The second-order prediction replaces the first where that has a χ² a channel of this many times `DOUBTFUL_MISFIT`.
 ASTRAY = 3.0
-# Where few linearisations fit in memory and there are many switches, only their usual states are tried, unless the
-# best of those is this many times worse than is tolerated.
+# With a cache smaller than `ROOMY_CACHE` and over `FEW_SWITCHES` switches, only their usual states are tried, unless
+# the best of those has a χ² a channel of `UNHEARD_OF` times `DOUBTFUL_MISFIT`.
 ROOMY_CACHE = 100
 FEW_SWITCHES = 3
 UNHEARD_OF = 30.0
 # With more tanks than this near their limits, nearly every slot has a mode of its own, which costs a solve. They are
 # then tried all open, and all as their levels say, but not one by one.
 FEW_TANKS = 8
-# They are also tried when the tanks' levels disagree with a mode by this χ².
+# Other modes are also tried when the tanks' levels disagree with a mode by this χ².
 DOUBTFUL_BALANCE = 12.0
 # What a change of state must gain, in χ².
 SWITCHING_COST = 6.0
 # One change can make another worth trying again.
 MOST_SEARCHES = 3
-# The χ² of each sensor that gives a reading although a mode cuts it off, or that mode would fit anything.
+# A mode pays this χ² for each reading sensor that it cuts off. Otherwise cutting sensors off would fit anything.
 CUT_OFF_COST = 9.0
 
 
 @dataclass
 class Guess:
+    """Operating points, one row a slot: inputs and modes as `Linearisation` takes them, scales of demand, and χ²."""
+
     inputs: Floats
     modes: Mask
     scales: Floats
