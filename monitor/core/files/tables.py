@@ -132,7 +132,8 @@ class _ParquetTable(Table):
     def _row_group(self, group: int) -> Iterator[pd.DataFrame]:
         titles, rows, step = self.header, self._file.metadata.row_group(group).num_rows, self._rows_at_once
         if len(set(titles)) < max(len(titles), WIDE) or rows * len(titles) > LARGEST_WIDE_GROUP:
-            return map(_as_frame, self._file.iter_batches(step, [group], use_threads=False))
+            # Each batch costs time, and its cells need less memory than text does.
+            return map(_as_frame, self._file.iter_batches(4 * step, [group], use_threads=False))
         # Batches cost time and memory for each column, so thousands of columns are read whole, a few at a time.
         bands = (titles[first : first + WIDE] for first in range(0, len(titles), WIDE))
         parts = [_as_frame(self._file.read_row_group(group, band, use_threads=False)) for band in bands]
