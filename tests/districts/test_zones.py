@@ -24,7 +24,9 @@ def test_a_modelled_network_has_figures_for_its_metered_zones(tmp_path):
 
 
 def test_a_zone_with_an_inflow_a_second_meter_and_a_meter_inside_a_zone_are_left_out(tmp_path):
-    text = NETWORK.replace("B1 0 5", "B1 0 5\nB2 0 -1").replace("\nhill", "\nwell B2 B1 9 99 120\nloop A1 A2 9 99 120\nhill")
+    text = NETWORK.replace("B1 0 5", "B1 0 5\nB2 0 -1").replace(
+        "\nhill", "\nwell B2 B1 9 99 120\nloop A1 A2 9 99 120\nhill"
+    )
     (path := tmp_path / "town.inp").write_text(text)
     links = ("loop", "inlet", "on", "hill", "inlet")
     rows = [(f"Q{number}", "flow", link, "m3/h") for number, link in enumerate(links)]
