@@ -217,8 +217,7 @@ class CourseSearch:
         scores = base * correlation[:, 0] - base**2 * information[:, 0, 0] / 2
         scaled = (correlation - base * information[:, 0]) * spreads
         precision = information * spreads[:, :, None] * spreads[:, None]
-        # The columns were filtered in single precision.
-        precision += np.eye(terms.shape[1]) * (1 + 1e-6 * np.abs(precision).max(axis=(1, 2), keepdims=True))
+        precision += np.eye(terms.shape[1])
         solved = np.linalg.solve(precision, scaled[..., None])[..., 0]
         scores += (np.vecdot(solved, scaled) - np.linalg.slogdet(precision)[1]) / 2
         amplitudes = solved * spreads

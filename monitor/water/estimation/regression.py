@@ -16,6 +16,9 @@ from monitor.water.twin.precision import single
 # The products of two faults' columns are summed over this many blocks at a time, and the sums are kept. Rounding is
 # then the same whether they were kept or, as after a restart, worked out at once.
 RUN_BLOCKS = 24
+# Products in single precision are off by less than this share. It is added to each column's energy, or effects that
+# cancel could be left with no energy and some correlation, and so with endless odds.
+ROUNDING = 1e-5
 
 
 @dataclass(eq=False)
@@ -166,6 +169,7 @@ class Conditional:
         """Return the likelihood of more columns, with the weights integrated out."""
         correlation = (self._innovations[-len(columns) :] @ columns).astype(float)
         information = (columns.T @ columns).astype(float)
+        information[np.diag_indices_from(information)] *= 1 + ROUNDING
         if self._matrices:
             crossed = np.hstack([self._correlation, self._crossed(columns)])
             taken = solve_triangular(self._root, crossed, lower=True, check_finite=False)
