@@ -10,7 +10,9 @@ from monitor.core.errors import InputError
 from monitor.core.files.readings_table import read_readings
 from monitor.core.telemetry.readings import Readings
 from monitor.water.hydraulics.paths import Paths
-from simulators.scenario import Fault, FaultKind
+from simulators.demo_city import TOWN
+from simulators.scenario import Fault, FaultKind, Scenario
+from simulators.simulation import Simulation
 from tests.water import town
 from tests.water.town import LIVE, SENSORS, START
 
@@ -80,6 +82,29 @@ def test_a_valve_whose_setting_follows_a_schedule_raises_nothing_and_hides_nothi
     assert model.report()["sensor_offsets_m"] == {}
     (life,) = town.lives(model.replay(live))
     assert_is_the_burst(life)
+
+
+def test_a_steady_pressure_that_crosses_its_rounding_step_is_no_fault():
+    history, live = (table.copy() for table in town.readings(days=4))
+    history["Pgate"], live["Pgate"] = 25.0, np.where(np.arange(len(live)) // 7 % 3 == 1, 25.1, 25.0)
+    history.loc[history.index[5], "Pgate"] = 25.1
+    sensors = pd.concat([SENSORS, pd.DataFrame([("Pgate", "pressure", "gate", "m")], columns=SENSORS.columns)])
+    detector = (model := town.fit(history, sensors=sensors)).detector()
+    for batch in Readings.join(read_readings(live, model.site)).batches(12):
+        assert not detector.update(batch)
+        assert detector.status().statistics["change_log_odds"] < 20
+
+
+@pytest.mark.parametrize("hour", [23, 32])
+def test_readings_faster_than_the_history_give_one_leak_among_pumps_and_tanks(hour):
+    now, sensors = START + hour * HOUR, TOWN.sensor_table()
+    history = Simulation(monitor.fit(TOWN.network_file(), sensors=sensors), TOWN.past(now)).to_frame()
+    model = monitor.fit(TOWN.network_file(), sensors=sensors, history=history)
+    burst = Fault(FaultKind.LEAK, now - 2 * DAY, "243", size=150)
+    live = Simulation(model, Scenario(now - 4 * DAY, 4 * DAY, 15 * MINUTE, (burst,), roughness=0)).to_frame()
+    (life,) = town.lives(model.replay(live))
+    assert burst.start < life[0].time < burst.start + 12 * HOUR
+    assert life[-1].finding.measures["flow_m3h"] == pytest.approx(150, rel=0.15)
 
 
 def test_a_quiet_season_raises_nothing():

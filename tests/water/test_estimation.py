@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 from monitor.core.clock import DAY, HOUR
+from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import Course, CourseSearch, shapes
 from monitor.water.estimation.estimator import Estimator
 from monitor.water.estimation.evidence import DOUBTS, Blur, Evidence
 from monitor.water.estimation.ordinary import NOISE
+from monitor.water.estimation.regression import Conditional
 from tests.water import town
 
 
@@ -92,3 +94,42 @@ def test_a_course_is_the_same_after_its_beginning_has_left_the_window(seed, hour
     course = Course(np.sort(random.integers(0, 20 * DAY, 3)), random.random(3) < 0.6, random.random(3), base=0.1)
     for time in hours * HOUR + np.array([1, DAY, 30 * DAY]):
         assert course.since(hours * HOUR).at(time) == pytest.approx(course.at(time), rel=1e-6)
+
+
+def fitted_course(values, guess, newest):
+    """Fit a course to hourly values that are seen only as the means of blocks of four hours."""
+    starts, times = 4 * HOUR * np.arange(len(values) // 4), HOUR * np.arange(len(values))
+    columns = 30 * shapes(np.tile(times, 2), np.arange(2 * len(times)) >= len(times), starts, starts + 4 * HOUR)
+    means = 30 * np.reshape(values, (-1, 4)).mean(axis=1)
+    search = CourseSearch(times, means @ columns, columns.T @ columns, len(values) * HOUR, 1.0, gradual=guess.ramps[0])
+    return search.fit(guess, 5, newest).course
+
+
+def test_a_step_in_the_newest_block_has_the_least_size_that_fits():
+    course = fitted_course([0] * 20 + [0.5] * 4, Course.step(22 * HOUR), 20 * HOUR)
+    assert course.times.tolist() == [20 * HOUR]
+    assert course.amplitudes == pytest.approx([0.5], rel=0.01)
+
+
+def test_a_course_does_not_fall_through_zero():
+    values = np.interp(np.arange(96), [8, 32, 96], [0, 1, -1.5])
+    guess = Course(np.array([8, 32]) * HOUR, np.ones(2, bool), np.array([1.0, -2.0]))
+    assert fitted_course(values, guess, 92 * HOUR).at(96 * HOUR) > -0.25
+
+
+def test_effects_that_cancel_have_no_odds_from_rounding():
+    random = np.random.default_rng(0)
+    columns = (100 * random.standard_normal((4000, 6))).astype(np.float32)
+    columns[:, 3:] = columns[:, :3] * np.float32(1.1)
+    cancelling = np.vstack([1.1 * np.eye(3), -np.eye(3)]) @ random.standard_normal((3, 50))
+    innovations = columns[:, 0] + random.standard_normal(4000)
+    correlation, energy = Conditional(innovations, [], np.zeros((0, 0))).evidence(columns).along(cancelling)
+    assert (correlation**2 < 10 * energy).all()
+
+
+def test_a_rise_within_hours_speaks_more_for_demand_than_one_over_days():
+    search, blocks = estimator().search, estimator().kalman.window.blocks
+    evidence = search.evidence(search.regression.given([]), Course.step(blocks[9].start))
+    quick, slow = (search.causes.weigh(evidence, True, days, [], 0.0) for days in (0.5, 8.0))
+    assert quick[Cause.LEAK].log_odds == slow[Cause.LEAK].log_odds
+    assert quick[Cause.DEMAND].log_odds > slow[Cause.DEMAND].log_odds + 4
