@@ -93,7 +93,7 @@ class Pooling:
 
         half = self._calibration.slot // 2
         start, end = int(residuals.times[0]) - half, int(residuals.times[-1]) + half
-        part = int(residuals.seconds[0]) // BLOCK_S % PARTS
+        part = int(residuals.seconds[len(residuals) // 2]) // BLOCK_S % PARTS
         return Block(start, end, part, whitening @ values, single(whitening @ design), float(weights.mean()))
 
     def _design(self, linear: Linearisation) -> tuple[Floats, Floats, Floats]:

@@ -185,7 +185,9 @@ class Estimator:
         return (WIDTH, WIDTH - 1) if len(waiting) >= WIDTH else None
 
     def _seconds(self, slots: Slots) -> Ints:
-        return wall_seconds(slots.times, self.instruments.site.timezone)
+        """Of the slots' ends, which are regular even where the times that their values stand for are not."""
+        length = self.calibration.slot
+        return wall_seconds(-(-slots.times // length) * length, self.instruments.site.timezone)
 
     @property
     def _settled(self) -> bool:

@@ -86,8 +86,8 @@ class Search:
             standing, trace = self.scan.propose(self.kalman, residuals, self.belief.energies)
             if trace is None or (not deep and standing < self.belief.refused * RETRIED_AT):
                 break
-            if not self.review(self.belief.propose(trace)):
-                self.belief.refused = standing
+            if not self.review(proposal := self.belief.propose(trace)):
+                self.belief.refused = 0.0 if self._is_outlier(proposal) else standing
                 break
             weighed = True
         return weighed
@@ -195,7 +195,13 @@ class Search:
             if (simpler := self._weigh(plain, given, hint, others, 1)) > log_odds:
                 vars(fault).update(vars(plain))
                 log_odds = simpler
-        return log_odds >= (KEPT_LOG_ODDS if fault.cause in (Cause.LEAK, Cause.DEMAND) else NOTABLE_LOG_ODDS)
+        needed = KEPT_LOG_ODDS if fault.cause in (Cause.LEAK, Cause.DEMAND) else NOTABLE_LOG_ODDS
+        return log_odds >= needed and not self._is_outlier(fault)
+
+    def _is_outlier(self, fault: Fault) -> bool:
+        """Say whether it is one block that fits no cause. The heavy tails of the noise take that, until it lasts."""
+        unknown = fault.cause == Cause.UNKNOWN and bool(fault.explanations)
+        return unknown and fault.onset >= int(self.kalman.spans[0][-1])
 
     def _weigh(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault], terms: int) -> float:
         """Give the fault its likeliest course and cause, and return its log odds."""
