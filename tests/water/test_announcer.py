@@ -1,0 +1,160 @@
+"""The life cycle of anomalies, on faults that are put into the estimator's belief by hand."""
+
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from monitor.core.clock import DAY, HOUR
+from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.water.estimation.causes import Cause
+from monitor.water.estimation.course import Course
+from monitor.water.estimation.estimator import Estimator
+from monitor.water.estimation.evidence import Explanation
+from monitor.water.estimation.faults import Trace
+from monitor.water.reporting.announcer import Announced, Announcer
+from tests.water import town
+
+pytestmark = pytest.mark.xdist_group("announcer")
+NOW = town.LIVE
+
+
+@cache
+def fitted():
+    return town.instruments(), town.fit(town.readings(days=1)[0][-72:]).parameters.twin.learned
+
+
+class Desk:
+    def __init__(self):
+        instruments, learned = fitted()
+        self.estimator = Estimator(instruments, learned.calibration, deepcopy(learned.estimate))
+        self.faults = self.estimator.estimate.belief.faults
+        self.faults.clear()
+        self.announcer, self.book = Announcer(self.estimator, Announced(), None), AnomalyBook("/water/town")
+
+    def believe(self, cause=Cause.LEAK, log_odds=200.0, age=2 * DAY, size=5.0, places=(3,), rival=None):
+        elements = self.estimator.causes.elements.get(cause)
+        count = max(places) + 1 if elements is None else len(elements.log_prior)
+        shares = np.isin(np.arange(count), places) / len(places)
+        fault = self.estimator.estimate.belief.propose(Trace.exact(Course.step(NOW - age), self.estimator.effects.size))
+        fault.cause, fault.explanations = cause, {cause: Explanation(log_odds, shares, np.full(count, size))}
+        if rival is not None:
+            fault.explanations[Cause.DEMAND] = Explanation(rival, np.ones(1), np.ones(1))
+        self.faults.append(fault)
+        return fault
+
+    def told(self, after=0):
+        self.announcer.announce(self.book, NOW + after, [])
+        return [f"{e.label} {e.finding.evidence.get('cleared_by', '')}".strip() for e in self.book.take_events()]
+
+
+@pytest.fixture
+def desk():
+    return Desk()
+
+
+def end(fault, after, running=0.0):
+    fault.trace, fault.running = replace(fault.trace, course=replace(fault.trace.course, end=NOW + after)), running
+
+
+@pytest.mark.parametrize(
+    ("raised", "held_back"),
+    [
+        pytest.param({"log_odds": 12}, {"log_odds": 8}, id="faint"),
+        pytest.param({"log_odds": 200, "rival": 197}, {"log_odds": 20, "rival": 17}, id="surely something"),
+        pytest.param({"log_odds": 12}, {"log_odds": 12, "age": 5 * HOUR}, id="may be a draw"),
+        pytest.param({"log_odds": 200, "age": HOUR}, {"log_odds": 14, "age": HOUR}, id="plain"),
+        pytest.param({"log_odds": 20}, {"log_odds": 20, "age": 30 * DAY}, id="long overlooked"),
+        pytest.param({"size": 0.6}, {"size": 0.3}, id="too small"),
+        pytest.param({"cause": Cause.OFFSET}, {"cause": Cause.OFFSET, "age": 12 * HOUR}, id="young offset"),
+        pytest.param({"cause": Cause.OFFSET}, {"cause": Cause.OFFSET, "log_odds": 45}, id="faint offset"),
+        pytest.param({"cause": Cause.OFFSET}, {"cause": Cause.OFFSET, "places": (3, 4)}, id="either sensor"),
+    ],
+)
+def test_what_is_raised_and_what_waits(raised, held_back):
+    for fault, count in (raised, 1), (held_back, 0):
+        (desk := Desk()).believe(**fault)
+        assert len(desk.told()) == count
+
+
+def test_a_closure_waits_for_exact_solves(desk):
+    fault = desk.believe(Cause.CLOSURE)
+    assert desk.told() == []
+    fault.switched = 3
+    assert desk.told() == ["blockage.raised"]
+
+
+def test_a_leak_must_stand_out_of_the_twins_own_errors(desk):
+    desk.believe(log_odds=30)
+    error = desk.believe(Cause.CHANGE, 40)
+    assert desk.told() == []
+    desk.faults.remove(error)
+    assert desk.told() == ["leak.raised"]
+
+
+def test_nothing_is_raised_from_readings_that_take_several_rare_faults(desk):
+    desk.believe(log_odds=300)
+    rare = [desk.believe(Cause.INFLOW, 100, age=4 * HOUR), desk.believe(Cause.OFFSET, 100, age=4 * HOUR)]
+    assert desk.told() == []
+    desk.faults.remove(rare[0])
+    assert desk.told() == ["leak.raised"]
+
+
+def test_a_draw_in_its_first_block_is_as_likely_to_last_as_any(desk):
+    desk.believe(age=NOW - desk.estimator.kalman.window.blocks[-1].start)
+    desk.told()
+    (anomaly,) = desk.book.listed()
+    assert anomaly.finding.measures["chance"] < 0.35
+
+
+def test_a_sensor_is_blamed_once(desk):
+    desk.believe(Cause.OFFSET)
+    desk.believe(Cause.OFFSET, age=3 * DAY)
+    assert desk.told() == ["sensor_fault.raised"]
+
+
+@pytest.mark.parametrize(("age", "place", "kept"), [(2 * DAY, 3, True), (2 * DAY, 40, False), (6 * HOUR, 40, True)])
+def test_a_leak_that_is_found_again_keeps_its_subject_if_its_place_or_its_burst_is_the_same(desk, age, place, kept):
+    first = desk.believe(age=age)
+    desk.told()
+    desk.faults.remove(first)
+    desk.believe(age=age, places=(place,))
+    assert ("leak.raised" not in desk.told(HOUR)) == kept
+
+
+def test_an_old_leak_outlives_a_short_doubt(desk):
+    fault = desk.believe()
+    desk.told(), desk.told(DAY)
+    desk.faults.remove(fault)
+    assert desk.told(DAY + 4 * HOUR) == []
+    assert desk.told(DAY + 16 * HOUR) == ["leak.cleared revision"]
+
+
+def test_a_leak_that_shrinks_away_has_faded(desk):
+    fault = desk.believe()
+    desk.told()
+    fault.trace = replace(fault.trace, course=Course(np.array([fault.onset, NOW]), np.zeros(2, bool), np.r_[1, -0.9]))
+    assert desk.told(HOUR) == ["leak.cleared fading"]
+
+
+@pytest.mark.parametrize(("age", "reason"), [(2 * DAY, "repair"), (3 * HOUR, "ended")])
+def test_an_end_is_told_at_once(desk, age, reason):
+    fault = desk.believe(age=age)
+    desk.told()
+    end(fault, HOUR, running=0.01)
+    assert desk.told(4 * HOUR) == [f"leak.cleared {reason}"]
+
+
+@pytest.mark.parametrize("doubt", ["dip", "errors", "uploads"])
+def test_an_end_that_may_be_something_else_waits_in_silence(desk, doubt):
+    fault = desk.believe(age=20 * DAY if doubt == "dip" else 2 * DAY)
+    desk.told()
+    end(fault, HOUR, running=0.01)
+    if doubt == "errors":
+        desk.believe(Cause.CHANGE, 100)
+    elif doubt == "uploads":
+        desk.estimator.estimate.readings.blocks[-1].slots.values[:, :12] = np.nan
+    assert desk.told(4 * HOUR) == []
+    assert desk.told(30 * HOUR) == ["leak.cleared repair"]
