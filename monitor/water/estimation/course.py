@@ -16,9 +16,10 @@ BEND_RATES = np.array([0.0005, 0.05])
 # A ramp is expected to reach a usual size in this many days, and seldom shows before the second.
 GROWING_DAYS = 25.0
 QUICKEST_DAYS = 8.0
-# This share of all steps are draws, as from a hydrant, which last about this long. Other faults last about that long.
-DRAW_SHARE = 0.7
-DRAW_DAYS = 2.5 / 24
+# These shares of all steps are draws, which last about this long: from a hydrant, and a district's watering or an
+# industry's shift. Other faults last about that long.
+DRAW_SHARES = np.array([0.65, 0.1])
+DRAW_DAYS = np.array([2.5, 10.0]) / 24
 FAULT_DAYS = 40.0
 # The size that a fault had before the window is known to this share.
 BASE_ERROR = 0.2
@@ -98,8 +99,13 @@ def shapes(times: Ints, ramps: Mask, starts: Ints, ends: Ints) -> Floats:
 
 def survival(days: Floats, ramps: Mask | bool) -> Floats:
     """Return the prior probability that a fault which began as a step, or as a ramp, lasts this long."""
-    draws = np.where(ramps, 0, DRAW_SHARE)
-    return np.asarray(draws * np.exp(-days / DRAW_DAYS) + (1 - draws) * np.exp(-days / FAULT_DAYS))
+    faults = np.exp(-days / FAULT_DAYS)
+    return np.where(ramps, faults, _drawing(days) + (1 - DRAW_SHARES.sum()) * faults)
+
+
+def _drawing(days: Floats | float) -> Floats:
+    """Return the prior probability that a step is a draw, and lasts this long."""
+    return np.asarray(np.exp(-np.divide.outer(days, DRAW_DAYS)) @ DRAW_SHARES)
 
 
 def shown_by(days: Floats | float) -> Floats:
@@ -109,7 +115,7 @@ def shown_by(days: Floats | float) -> Floats:
 
 def lasting(days: float, ramp: bool) -> float:
     """Return the probability that a fault which has run this long is no mere draw."""
-    return 1.0 if ramp else float(1 / (1 + DRAW_SHARE / (1 - DRAW_SHARE) * np.exp(-days / DRAW_DAYS)))
+    return 1.0 if ramp else float(1 / (1 + _drawing(days) / (1 - DRAW_SHARES.sum())))
 
 
 def trial_times(course: Course, hint: Micros | None, starts: Ints, now: Micros) -> Ints:
