@@ -48,8 +48,12 @@ LOUD_RAISED_AT = 0.75
 # What is put down to these causes, and is not borne out, shows how far off the twin is at present. A fault must have
 # their log odds, and a step so many more for each day that it was overlooked, up to a limit.
 ERRORS = Cause.CHANGE, Cause.UNKNOWN, Cause.CLOSURE
-OVERLOOKED_A_DAY = 1.0
+OVERLOOKED_A_DAY = 0.3
 MOST_CLUTTER = 60.0
+# A leak that is found after its first day rests on a new view of old readings, which often doesn't last. It must hold
+# for this share of the time by which it is late, as a step and as a ramp, up to a limit.
+PROBATION_SHARES = (0.5, 0.0)
+LONGEST_PROBATION = 3 * DAY
 # Any anomaly is cleared below this probability, once it has been there as long as it was above, or for a dip.
 CLEARED_AT = 0.2
 # A fault that has shrunk to this share of its peak has faded.
@@ -77,6 +81,8 @@ class Announced:
     """The size and the chances in each anomaly's last event."""
     recurrences: Recurrences = field(default_factory=Recurrences)
     misfit: Misfit = field(default_factory=Misfit)
+    on_probation: dict[int, Micros] = field(default_factory=dict)
+    """Since when each fault that is yet to be raised has been worth it, by its number."""
 
 
 class Announcer:
@@ -90,8 +96,12 @@ class Announcer:
         announced.misfit.follow(estimate, self.untold(), book, time)
         announced.recurrences.follow(self._faults, self.findings, book, time)
         doubt = confusion(estimate, time)
-        for fault in [fault for fault in self.untold() if fault.explanations[fault.cause].log_odds > doubt]:
-            if self._worth_raising(fault, time) and not self._foreseen(fault, book, works, time):
+        clear = [fault for fault in self.untold() if fault.explanations[fault.cause].log_odds > doubt]
+        worthy = [fault for fault in clear if self._worth_raising(fault, time)]
+        announced.on_probation = {fault.number: announced.on_probation.get(fault.number, time) for fault in worthy}
+        for fault in worthy:
+            since = announced.on_probation[fault.number]
+            if time - since >= _probation(fault, since) and not self._foreseen(fault, book, works, time):
                 told = Told("", fault.number, fault.cause, time, np.zeros(0))
                 finding = self.findings.of(fault, told, time)
                 told.subject = book.open(time, finding)
@@ -230,6 +240,13 @@ class Announcer:
             return True
         values = self.estimator.estimate.readings.blocks[-1].slots.values
         return bool(np.isnan(values[:, self._instruments.site.names().index(sensor)]).all())
+
+
+def _probation(fault: Fault, since: Micros) -> float:
+    """Return how long a fault must stay worth raising, if it became so at this time."""
+    if fault.cause != Cause.LEAK or fault.trace.course.base:
+        return 0.0
+    return min(PROBATION_SHARES[fault.gradual] * (since - fault.onset - DAY), LONGEST_PROBATION)
 
 
 def _gist(finding: Finding) -> tuple[float, float, float]:
