@@ -26,6 +26,8 @@ LONGEST_FIT = 28 * DAY
 # A shorter history may lack some states of the pumps, which the file's own run then supplies.
 AMPLE_HISTORY = 5 * DAY
 ROUNDS = 5
+# All rounds but the last bring the model near, for which about this many slots are enough.
+SAMPLED_SLOTS = 650
 # The log odds, after paying for the choice among all pipes, for believing in a shut pipe or a steady leak.
 CONVINCING = 3.0
 MOST_FAULTS = 6
@@ -66,11 +68,13 @@ class Diagnosis:
 def calibrate(
     instruments: Instruments, slots: Slots, slot: Micros, nominal: NominalRun
 ) -> tuple[Calibration, Diagnosis]:
-    fit = GaussNewton(instruments, slots[: max(LONGEST_FIT // slot, 28)], slot, nominal)
+    slots = slots[: max(LONGEST_FIT // slot, 28)]
+    fit = GaussNewton(instruments, _sampled(slots), slot, nominal)
     iterate = fit.start()
     diagnosis = Diagnosis(before := _root_mean_squares(iterate.survey.misses), before)
     for done in progress(range(ROUNDS), "calibrating"):
         if done == ROUNDS - 1:
+            fit.slots = slots
             fit.drop_faint_demand_modes()
         iterate = fit.step(iterate)
         if done == 0:  # before any step the model is too far off to tell all states apart
@@ -82,6 +86,12 @@ def calibrate(
     iterate = fit.step(iterate)
     diagnosis.misses_after = _root_mean_squares(iterate.survey.misses)
     return _calibration(fit, iterate, slot, nominal), diagnosis
+
+
+def _sampled(slots: Slots) -> Slots:
+    """Take whole days at even steps, for the first rounds. The steps are under a week, so all weekdays are there."""
+    step = int(np.clip(len(slots) // SAMPLED_SLOTS, 1, 6))
+    return slots[(slots.times - slots.times[0]) // DAY % step == 0]
 
 
 def _add_fault(fit: GaussNewton, iterate: Iterate, diagnosis: Diagnosis) -> Iterate | None:

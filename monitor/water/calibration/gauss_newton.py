@@ -78,7 +78,7 @@ class GaussNewton:
     """Also holds what is learned between steps: the noise, the demand profile and the lag of the tanks' levels."""
 
     def __init__(self, instruments: Instruments, slots: Slots, slot: Micros, nominal: NominalRun) -> None:
-        self.instruments, self._slots, self._nominal = instruments, slots, nominal
+        self.instruments, self.slots, self._nominal = instruments, slots, nominal
         self.priors = Priors(instruments)
         self.profile = DemandProfile(0, np.ones(HOURS), np.zeros(TIERS - 1))
         self.lag = 0.5
@@ -121,7 +121,7 @@ class GaussNewton:
         """Raise `InputError` if EPANET solves none of the slots."""
         errors = self._centred(self.priors.bounded(errors))
         baseline, modes = self.baseline(errors, shut), self._nominal.modes
-        seen = survey(self.instruments, baseline, self.profile, modes, self.lag, self._slots, self.switch_states)
+        seen = survey(self.instruments, baseline, self.profile, modes, self.lag, self.slots, self.switch_states)
         if seen is None:
             raise InputError(f"EPANET can't solve {self.instruments.site.name} under any of the readings")
         return Iterate(errors, shut, seen)

@@ -10,7 +10,7 @@ from monitor.water.estimation.blocks import Block, Pooling
 from monitor.water.estimation.effects import Assumption, Departure, Effects
 from monitor.water.hydraulics.engine import SolverError
 from monitor.water.twin.cache import LinearisationCache, OperatingPoints
-from monitor.water.twin.comparison import Recent, Twin
+from monitor.water.twin.comparison import Recent, Residuals, Twin
 from monitor.water.twin.linearisation import Amendment, Baseline, boundary_at
 from monitor.water.twin.slots import Slots
 
@@ -23,6 +23,7 @@ MOST_RELIEF = 3.0
 # While most sensors are yet to report, and most of those that give the twin its boundary, the twin runs on guesses.
 # The rest then count as this many times as noisy.
 GUESSED_NOISE = 8.0
+PREVIEWED_SLOTS = 200
 
 
 @dataclass
@@ -52,12 +53,26 @@ class Feedback:
             solved.departure, solved.points = departure, OperatingPoints()
             self._solve()
         residuals, recent = self._twin.compare(slots, self._amendment(departure), recent)
+        return self._pool(slots, residuals, assumption), recent
+
+    def preview(self, parts: list[Slots], assumption: Assumption, recent: Recent) -> list[Block]:
+        """As `compare` for each part in turn, where the twin holds nothing new. Many parts at a time are quicker."""
+        blocks, amendment = list[Block | None](), self._amendment(assumption.departure)
+        count = max(min(PREVIEWED_SLOTS, self._cache.capacity // 2) // max(map(len, parts), default=1), 1)
+        for start in range(0, len(parts), count):
+            self._cache.thin()
+            first, *later = chosen = parts[start : start + count]
+            residuals, recent = self._twin.compare(sum(later, first), amendment, recent)
+            blocks += [self._pool(part, residuals[np.isin(residuals.times, part.times)], assumption) for part in chosen]
+        return [block for block in blocks if block]
+
+    def _pool(self, slots: Slots, residuals: Residuals, assumption: Assumption) -> Block | None:
         if not len(residuals):
-            return None, recent
+            return None
         absent = np.isnan(slots.values)
         guessed = absent.mean() > 0.5 and absent[:, self._boundary].sum() > len(slots) * len(self._boundary) / 2
         linearisations, noise = self._cache.linearisations, GUESSED_NOISE if guessed else 1.0
-        return self._pooling.pool(residuals, linearisations, assumption.effects, noise), recent
+        return self._pooling.pool(residuals, linearisations, assumption.effects, noise)
 
     def strain(self, departure: Departure, other: Departure) -> float:
         """Return the χ² in one slot of what is not linear in the difference."""

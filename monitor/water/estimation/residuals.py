@@ -71,11 +71,7 @@ class ResidualSource:
 
     def preview(self, parts: list[Slots]) -> list[Block]:
         """Compare slots with no fault assumed, and keep nothing."""
-        recent, blocks = self._readings.recent, list[Block]()
-        for slots in parts:
-            block, recent = self._feedback.compare(slots, self._readings.known, recent)
-            blocks += [block] if block else []
-        return blocks
+        return self._feedback.preview(parts, self._readings.known, self._readings.recent)
 
     def add(self, slots: Slots, variances: Floats) -> None:
         readings = self._readings

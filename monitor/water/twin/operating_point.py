@@ -134,15 +134,18 @@ class PointFit:
         # A small pump in the wrong state hardly spoils a slot's fit, yet over hours it adds up to a leak at its inlet.
         unknown_pumps = (doubtful[:, : len(self.is_pump)] & self.is_pump).sum(axis=1)
         tolerated[(unknown_pumps > 0) & (unknown_pumps <= FEW_SWITCHES)] = SWITCHING_COST
-        hopeful = doubtful.any(axis=1)
+        hopeful, tried = doubtful.any(axis=1), best.modes[None].copy()
         for _ in range(MOST_SEARCHES):
             before = best.misfits.copy()
             for wanted in self._alternatives(best, first, doubtful, together):
                 if not (poor := hopeful & ((best.misfits > tolerated) | (best.imbalances > DOUBTFUL_BALANCE))).any():
                     return
                 modes = np.where(doubtful, wanted, best.modes)
-                if not len(rows := np.flatnonzero(poor & (modes != best.modes).any(axis=1))):
+                # Many alternatives come to the same, and a mode that lost once would lose again.
+                new = poor & (modes != tried).any(axis=2).all(axis=0)
+                if not len(rows := np.flatnonzero(new)):
                     continue
+                tried = np.concatenate([tried, [np.where(new[:, None], modes, tried[0])]])
                 # A fit in the wrong mode may have gone far astray, so each trial starts afresh.
                 start = Guess(first.inputs[rows], modes[rows], first.scales[rows], *np.zeros((2, len(rows))))
                 trial = self._refine(start, readout[rows])
