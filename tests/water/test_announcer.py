@@ -34,7 +34,7 @@ class Desk:
         self.faults.clear()
         self.announcer, self.book = Announcer(self.estimator, Announced(), None), AnomalyBook("/water/town")
 
-    def believe(self, cause=Cause.LEAK, log_odds=200.0, age=2 * DAY, size=5.0, places=(3,), rival=None):
+    def believe(self, cause=Cause.LEAK, log_odds=200.0, age=DAY, size=5.0, places=(3,), rival=None):
         elements = self.estimator.causes.elements.get(cause)
         count = max(places) + 1 if elements is None else len(elements.log_prior)
         shares = np.isin(np.arange(count), places) / len(places)
@@ -62,11 +62,10 @@ def end(fault, after, running=0.0):
 @pytest.mark.parametrize(
     ("raised", "held_back"),
     [
-        pytest.param({"log_odds": 12}, {"log_odds": 8}, id="faint"),
+        pytest.param({"log_odds": 14}, {"log_odds": 8}, id="faint"),
         pytest.param({"log_odds": 200, "rival": 197}, {"log_odds": 20, "rival": 17}, id="surely something"),
-        pytest.param({"log_odds": 12}, {"log_odds": 12, "age": 5 * HOUR}, id="may be a draw"),
+        pytest.param({"log_odds": 14}, {"log_odds": 14, "age": 5 * HOUR}, id="may be a draw"),
         pytest.param({"log_odds": 200, "age": HOUR}, {"log_odds": 14, "age": HOUR}, id="plain"),
-        pytest.param({"log_odds": 20}, {"log_odds": 20, "age": 30 * DAY}, id="long overlooked"),
         pytest.param({"size": 0.6}, {"size": 0.3}, id="too small"),
         pytest.param({"cause": Cause.OFFSET}, {"cause": Cause.OFFSET, "age": 12 * HOUR}, id="young offset"),
         pytest.param({"cause": Cause.OFFSET}, {"cause": Cause.OFFSET, "log_odds": 45}, id="faint offset"),
@@ -102,11 +101,41 @@ def test_nothing_is_raised_from_readings_that_take_several_rare_faults(desk):
     assert desk.told() == ["leak.raised"]
 
 
+def test_a_lull_in_senseless_readings_raises_nothing(desk):
+    desk.estimator.estimate.misfit = 50.0
+    assert desk.told() + desk.told(12 * HOUR) == ["disturbance.raised"]
+    desk.estimator.estimate.misfit = 1.0
+    desk.believe(age=0)
+    assert desk.told(16 * HOUR) == []
+    assert desk.told(40 * HOUR) == ["disturbance.cleared ended"]
+    assert desk.told(50 * HOUR) == ["leak.raised"]
+
+
+def test_a_leak_that_is_found_late_must_hold_for_a_while(desk):
+    fault = desk.believe(age=10 * DAY)
+    assert desk.told() + desk.told(2 * DAY) == []
+    desk.faults.remove(fault)
+    desk.told(2 * DAY + HOUR)
+    desk.faults.append(fault)
+    assert desk.told(4 * DAY) == []
+    assert desk.told(7 * DAY) == ["leak.raised"]
+
+
 def test_a_draw_in_its_first_block_is_as_likely_to_last_as_any(desk):
     desk.believe(age=NOW - desk.estimator.kalman.window.blocks[-1].start)
     desk.told()
     (anomaly,) = desk.book.listed()
     assert anomaly.finding.measures["chance"] < 0.35
+
+
+def test_a_sensor_that_came_right_by_itself_must_be_off_for_longer_the_next_time(desk):
+    fault = desk.believe(Cause.OFFSET)
+    desk.told()
+    end(fault, 0)
+    assert desk.told(HOUR) == ["sensor_fault.cleared recovery"]
+    desk.believe(Cause.OFFSET, age=-DAY)
+    assert desk.told(2 * DAY + HOUR) == []
+    assert desk.told(4 * DAY) == ["sensor_fault.raised"]
 
 
 def test_a_sensor_is_blamed_once(desk):
@@ -115,13 +144,13 @@ def test_a_sensor_is_blamed_once(desk):
     assert desk.told() == ["sensor_fault.raised"]
 
 
-@pytest.mark.parametrize(("age", "place", "kept"), [(2 * DAY, 3, True), (2 * DAY, 40, False), (6 * HOUR, 40, True)])
+@pytest.mark.parametrize(("age", "place", "kept"), [(DAY, 3, True), (DAY, 40, False), (6 * HOUR, 40, True)])
 def test_a_leak_that_is_found_again_keeps_its_subject_if_its_place_or_its_burst_is_the_same(desk, age, place, kept):
     first = desk.believe(age=age)
     desk.told()
     desk.faults.remove(first)
     desk.believe(age=age, places=(place,))
-    assert ("leak.raised" not in desk.told(HOUR)) == kept
+    assert ("leak.raised" not in desk.told(HOUR) + desk.told(DAY)) == kept
 
 
 def test_an_old_leak_outlives_a_short_doubt(desk):
@@ -139,7 +168,7 @@ def test_a_leak_that_shrinks_away_has_faded(desk):
     assert desk.told(HOUR) == ["leak.cleared fading"]
 
 
-@pytest.mark.parametrize(("age", "reason"), [(2 * DAY, "repair"), (3 * HOUR, "ended")])
+@pytest.mark.parametrize(("age", "reason"), [(DAY, "repair"), (3 * HOUR, "ended")])
 def test_an_end_is_told_at_once(desk, age, reason):
     fault = desk.believe(age=age)
     desk.told()
@@ -149,8 +178,8 @@ def test_an_end_is_told_at_once(desk, age, reason):
 
 @pytest.mark.parametrize("doubt", ["dip", "errors", "uploads"])
 def test_an_end_that_may_be_something_else_waits_in_silence(desk, doubt):
-    fault = desk.believe(age=20 * DAY if doubt == "dip" else 2 * DAY)
-    desk.told()
+    fault = desk.believe(age=20 * DAY if doubt == "dip" else DAY)
+    desk.told(-3 * DAY), desk.told()
     end(fault, HOUR, running=0.01)
     if doubt == "errors":
         desk.believe(Cause.CHANGE, 100)

@@ -33,7 +33,8 @@ class Cause(StrEnum):
     """Of a fault that is already believed."""
 
 
-# How often in a day each begins somewhere in a network: as a step, and as a ramp.
+# How often in a day each begins somewhere in a network: as a step, and as a ramp. A slow change that fits no one cause
+# is nearly always several leaks.
 RATES = {
     Cause.LEAK: tuple(ONSET_RATES),
     Cause.INFLOW: (3e-3, 1e-4),
@@ -43,7 +44,7 @@ RATES = {
     Cause.OFFSET: (1e-2, 3e-3),
     Cause.GAIN: (3e-3, 1e-3),
     Cause.DEMAND: (1e-1, 1e-2),
-    Cause.UNKNOWN: (1e-2, 1e-3),
+    Cause.UNKNOWN: (1e-2, 1e-5),
 }
 REPAIR_RATE = 0.025
 # Usual sizes: an offset in m and as a share of the network's demand, a gain, and settings in m and as a share.

@@ -15,7 +15,7 @@ from monitor.water.estimation.faults import Fault
 from monitor.water.estimation.switchings import SWITCHINGS
 from monitor.water.reporting.credence import credence, overlapping
 from monitor.water.reporting.findings import KINDS, Findings, Ranking, Told
-from monitor.water.reporting.misfit import Misfit, confusion
+from monitor.water.reporting.misfit import Misfit
 from monitor.water.reporting.recurrence import Recurrences
 from monitor.water.reporting.works import excused_by
 
@@ -46,14 +46,16 @@ PLAIN = 0.99
 LOUD_LOG_ODDS = 30.0
 LOUD_RAISED_AT = 0.75
 # What is put down to these causes, and is not borne out, shows how far off the twin is at present. A fault must have
-# their log odds, and a step so many more for each day that it was overlooked, up to a limit.
+# their log odds, up to a limit.
 ERRORS = Cause.CHANGE, Cause.UNKNOWN, Cause.CLOSURE
-OVERLOOKED_A_DAY = 0.3
 MOST_CLUTTER = 60.0
 # A leak that is found after its first day rests on a new view of old readings, which often doesn't last. It must hold
 # for this share of the time by which it is late, as a step and as a ramp, up to a limit.
-PROBATION_SHARES = (0.5, 0.0)
+PROBATION_SHARES = (0.5, 0.05)
 LONGEST_PROBATION = 3 * DAY
+# An offset that comes and goes by itself is mostly an error of the twin in some state of the pumps. So a sensor is
+# blamed again only once it has been off for twice as long as before, or for this long.
+LONGEST_RELAPSE = 40 * DAY
 # Any anomaly is cleared below this probability, once it has been there as long as it was above, or for a dip.
 CLEARED_AT = 0.2
 # A fault that has shrunk to this share of its peak has faded.
@@ -83,6 +85,8 @@ class Announced:
     misfit: Misfit = field(default_factory=Misfit)
     on_probation: dict[int, Micros] = field(default_factory=dict)
     """Since when each fault that is yet to be raised has been worth it, by its number."""
+    recovered: dict[str, Micros] = field(default_factory=dict)
+    """For each sensor that was blamed and came right by itself: how long it was off."""
 
 
 class Announcer:
@@ -94,10 +98,10 @@ class Announcer:
         announced, estimate = self.announced, self.estimator.estimate
         self.restate(book, time)
         announced.misfit.follow(estimate, self.untold(), book, time)
-        announced.recurrences.follow(self._faults, self.findings, book, time)
-        doubt = confusion(estimate, time)
-        clear = [fault for fault in self.untold() if fault.explanations[fault.cause].log_odds > doubt]
-        worthy = [fault for fault in clear if self._worth_raising(fault, time)]
+        doubt = announced.misfit.doubt(estimate, time)
+        sound = [fault for fault in self._faults if fault.explanations[fault.cause].log_odds > doubt]
+        announced.recurrences.follow(sound, self.findings, book, time)
+        worthy = [fault for fault in self.untold() if fault in sound and self._worth_raising(fault, time)]
         announced.on_probation = {fault.number: announced.on_probation.get(fault.number, time) for fault in worthy}
         for fault in worthy:
             since = announced.on_probation[fault.number]
@@ -167,6 +171,9 @@ class Announcer:
                 self.announced.said[told.subject] = _gist(finding)
             else:
                 book.revise(told.subject, finding)
+        if reason == "recovery":
+            last = book.anomalies[told.subject].finding
+            self.announced.recovered[last.candidates[0].element] = time - last.onset
         if reason:
             book.clear(time, told.subject, reason)
             self.drop(told.subject)
@@ -178,12 +185,18 @@ class Announcer:
         course = fault.trace.course
         if course.end is None:
             return "fading" if course.at(time) < FADED * course.peak(time) else None
-        may_be_dip = time - course.end < min(DIP_SHARE * (course.end - fault.onset), LONGEST_DIP)
-        unsettled = time - course.end < LONGEST_DIP and self._loudest_error(fault) > MOST_CLUTTER
-        awaited = time - course.end < UPLOAD_INTERVAL and self._most_are_missing()
-        if unsettled or awaited or fault.running >= (SURELY_ENDED if may_be_dip else CLEARED_AT):
+        if not self._end_is_sure(fault, course.end, time):
             return None
         return "ended" if cause == Cause.LEAK and course.end - fault.onset <= LONGEST_DRAW else RULES[cause].ended_by
+
+    def _end_is_sure(self, fault: Fault, end: Micros, time: Micros) -> bool:
+        """A new end may also be a dip of demand, an error of the twin, or what a few sensors alone suggest."""
+        if time - end < UPLOAD_INTERVAL and self._most_are_missing():
+            return False
+        if time - end < LONGEST_DIP and self._loudest_error(fault) > MOST_CLUTTER:
+            return False
+        may_be_dip = time - end < min(DIP_SHARE * (end - fault.onset), LONGEST_DIP)
+        return fault.running < (SURELY_ENDED if may_be_dip else CLEARED_AT)
 
     def _worth_raising(self, fault: Fault, time: Micros) -> bool:
         cause, course = fault.cause, fault.trace.course
@@ -195,12 +208,13 @@ class Announcer:
         ready = chance >= needed and time - fault.onset >= rule.age and not fault.excused
         if not ready or course.end is not None or fault.running < 0.5 or self._over(fault, cause, time):
             return False
-        if fault.explanations[cause].log_odds < self._clutter(fault, time) or not self.findings.is_material(
-            fault, course.at(time)
-        ):
+        clutter = rule.least_log_odds + min(self._loudest_error(fault), MOST_CLUTTER)
+        if fault.explanations[cause].log_odds < clutter or not self.findings.is_material(fault, course.at(time)):
             return False
         if KINDS[cause] == Kind.SENSOR_FAULT:
-            return bool(chance * self.findings.shares(fault, cause).max() >= needed)
+            shares = self.findings.shares(fault, cause)
+            spell = self.announced.recovered.get(self.findings.names(cause)[shares.argmax()], 0)
+            return bool(chance * shares.max() >= needed and time - fault.onset >= min(2 * spell, LONGEST_RELAPSE))
         if cause == Cause.LEAK:
             return chance >= PLAIN or chance * self.findings.lasting(fault, fault.onset, time) >= needed
         return cause not in SWITCHINGS or fault.switched is not None
@@ -211,15 +225,6 @@ class Announcer:
     def _loudest_error(self, fault: Fault) -> float:
         errors = (each for each in self._faults if each.cause in ERRORS and each.switched is None and each is not fault)
         return max((each.explanations[each.cause].log_odds for each in errors), default=0.0)
-
-    def _clutter(self, fault: Fault, time: Micros) -> float:
-        """Return the log odds that the twin's own errors could give this fault."""
-        overlooked = 0.0 if fault.gradual or fault.trace.course.base else OVERLOOKED_A_DAY * (time - fault.onset) / DAY
-        return (
-            RULES[fault.cause].least_log_odds
-            + min(self._loudest_error(fault), MOST_CLUTTER)
-            + min(overlooked, MOST_CLUTTER)
-        )
 
     def _foreseen(self, fault: Fault, book: AnomalyBook, works: Sequence[PlannedWork], time: Micros) -> bool:
         """Whether it is planned, comes back every day, or is one more fault of a sensor that is out of use."""

@@ -28,9 +28,16 @@ class Misfit:
     since: Micros | None = None
     latest: Micros = 0
     subject: str | None = None
+    confused: Micros = 0
+    """When the readings last made no sense at all."""
+
+    def doubt(self, estimate: Estimate, time: Micros) -> float:
+        """As `confusion`, but a lull in readings that are known to be senseless proves nothing."""
+        return inf if self.subject is not None and time - self.confused < OVER_AFTER else confusion(estimate, time)
 
     def follow(self, estimate: Estimate, untold: list[Fault], book: AnomalyBook, time: Micros) -> None:
-        if confusion(estimate, time) or any(_baffling(fault, time) for fault in untold):
+        self.confused = time if confusion(estimate, time) else self.confused
+        if self.confused == time or any(_baffling(fault, time) for fault in untold):
             self.since, self.latest = time if self.since is None else self.since, time
             finding = Finding(
                 Kind.DISTURBANCE,
