@@ -15,7 +15,7 @@ from monitor.water.hydraulics.clock import HOUR_S
 from monitor.water.hydraulics.extended_period import ExtendedPeriod
 from monitor.water.hydraulics.network import read_network
 from monitor.water.learning.design import Design
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 from monitor.water.learning.paper.classifier import PUBLISHED, NodeClassifier
 from monitor.water.learning.training import train_autoencoder
 
@@ -52,7 +52,7 @@ AUTOENCODERS = {"published": replace(PUBLISHED, positions=64, hidden=64, steps=1
 
 
 def graph_of(network):
-    return Graph.from_links(len(network.node_ids), network.starts, network.ends)
+    return Adjacency.from_links(len(network.node_ids), network.starts, network.ends)
 
 
 def four_junctions():
@@ -113,7 +113,7 @@ def main():
             networks[path.stem] = read_network(path)
         else:
             print(f"skipping {path}, which is absent")
-    print("Graph edit distance for each seed")
+    print("Adjacency edit distance for each seed")
     for name, network in networks.items():
         graph = graph_of(network)
         print(f"  {name}, {graph.nodes} nodes and {len(graph.edges)} edges")

@@ -7,7 +7,7 @@ from benchmarks.learning_paper import AUTOENCODERS, OURS, edit_distance, graph_o
 from monitor.core.runtime.packing import pack
 from monitor.water.hydraulics.network import read_network
 from monitor.water.learning.encoder import Autoencoder
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 from monitor.water.learning.training import train_autoencoder
 from tests.learning.helpers import library_network
 
@@ -28,7 +28,7 @@ def test_the_inner_product_decoder_rebuilds_11_nodes_and_fails_on_97():
 
 def test_the_published_encoder_is_kipf_and_wellings_formula():
     random = np.random.default_rng(0)
-    graph = Graph.from_links(4, np.array([0, 1, 1, 2, 3]), np.array([1, 2, 3, 1, 3]))
+    graph = Adjacency.from_links(4, np.array([0, 1, 1, 2, 3]), np.array([1, 2, 3, 1, 3]))
     adjacency = np.array([[1, 1, 0, 0], [1, 1, 1, 1], [0, 1, 1, 0], [0, 1, 0, 1]])
     normalised = adjacency / np.sqrt(np.outer(adjacency.sum(0), adjacency.sum(0)))
     features, first, second = (random.standard_normal(shape) for shape in ((4, 3), (3, 5), (5, 2)))
@@ -37,7 +37,7 @@ def test_the_published_encoder_is_kipf_and_wellings_formula():
 
 
 def test_edit_distance_counts_missing_and_surplus_edges():
-    path = Graph.from_links(4, np.array([0, 1, 2]), np.array([1, 2, 3]))
+    path = Adjacency.from_links(4, np.array([0, 1, 2]), np.array([1, 2, 3]))
     autoencoder = Autoencoder(np.empty((4, 0)), {"radius": np.array([1.5])})
     assert autoencoder.edit_distance(path, np.array([[0.0], [1], [2], [3]])) == 0
     assert autoencoder.edit_distance(path, np.array([[0.0], [0.5], [1], [9]])) == 2

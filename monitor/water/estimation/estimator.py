@@ -21,7 +21,7 @@ from monitor.water.estimation.regression import Regression
 from monitor.water.estimation.residuals import KeptReadings, ResidualSource
 from monitor.water.estimation.search import Belief, Search
 from monitor.water.estimation.signatures import Signatures
-from monitor.water.estimation.switchings import Switchings
+from monitor.water.estimation.switchings import SwitchingTrials
 from monitor.water.hydraulics.clock import wall_seconds
 from monitor.water.twin.comparison import Recent
 from monitor.water.twin.instruments import Instruments
@@ -87,7 +87,7 @@ class Estimator:
         self.kalman = Kalman(ordinary, estimate.window)
         self.search = Search(Regression(self.kalman), self.causes, estimate.belief)
         self.source = ResidualSource(Feedback(effects, calibration, estimate.solved), self.search, estimate.readings)
-        self._switchings = Switchings(self.search, self.source)
+        self._switchings = SwitchingTrials(self.search, self.source)
         # The level of a tank does not jump with a burst.
         bursts = typical.to_loss()[: instruments.metered] @ effects.basis.lift @ self.search.scan.probes[effects.field]
         self._bursts = np.pad(bursts, ((0, len(instruments.balanced)), (0, 0)))

@@ -28,7 +28,7 @@ ROUGH_SHARE = 0.02
 FREEDOM = 20.0
 
 
-class Switchings:
+class SwitchingTrials:
     def __init__(self, search: Search, source: ResidualSource) -> None:
         self._search, self._source, self._faults = search, source, search.belief.faults
 

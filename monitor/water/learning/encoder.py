@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 
 Array: TypeAlias = Any
 """A NumPy array, or a torch tensor while training."""
@@ -31,7 +31,7 @@ class Autoencoder:
     weights: dict[str, Floats]
     """`first` and `second`. Ours also has `first_skip`, `second_skip`, `bias` and the decoder's `radius`."""
 
-    def embed(self, graph: Graph, attributes: Floats) -> Floats:
+    def embed(self, graph: Adjacency, attributes: Floats) -> Floats:
         """Map attributes (nodes, cases, count) to embeddings (nodes, cases, dimensions)."""
         return np.asarray(encode(self.weights, graph.convolution.dot, attributes.astype(np.float32), self.positions))
 
@@ -45,7 +45,7 @@ class Autoencoder:
             found.append(pairs[pairs[:, 0] < pairs[:, 1]])
         return np.concatenate(found)
 
-    def edit_distance(self, graph: Graph, embeddings: Floats) -> int:
+    def edit_distance(self, graph: Adjacency, embeddings: Floats) -> int:
         """Count the edges to add and remove between the graph and the rebuilt one, each node keeping its name."""
         rebuilt = self.rebuild(embeddings)
         right = int(graph.joins(rebuilt).sum()) if len(rebuilt) else 0

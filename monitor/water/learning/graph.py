@@ -10,14 +10,14 @@ from monitor.core.arrays import Ints, Mask
 
 
 @dataclass(frozen=True)
-class Graph:
+class Adjacency:
     """A simple undirected graph. `edges` is (count, 2), each pair once, the lower node first."""
 
     nodes: int
     edges: Ints
 
     @classmethod
-    def from_links(cls, nodes: int, starts: Ints, ends: Ints) -> "Graph":
+    def from_links(cls, nodes: int, starts: Ints, ends: Ints) -> "Adjacency":
         return cls(nodes, distinct_pairs(np.column_stack([starts, ends])))
 
     @cached_property

@@ -15,7 +15,7 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.runtime.progress import progress
 from monitor.water.learning.design import Design
 from monitor.water.learning.encoder import Autoencoder, decode, encode
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 
 # Nearly all pairs are far apart and teach nothing, so the distance decoder also meets each node's nearest
 # neighbours in the embedding: this many, which is more than a junction has pipes...
@@ -27,7 +27,7 @@ PAIRS_PER_NODE = 2
 FEWEST_PAIRS = 512
 
 
-def train_autoencoder(graph: Graph, attributes: Floats, design: Design, random: np.random.Generator) -> Autoencoder:
+def train_autoencoder(graph: Adjacency, attributes: Floats, design: Design, random: np.random.Generator) -> Autoencoder:
     """Learn to rebuild the graph from each case of attributes (nodes, cases, count).
 
     The loss is the cross-entropy of the adjacency matrix, with edges and other pairs weighing half each. The other

@@ -10,7 +10,7 @@ from monitor.core.errors import InputError
 from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.water.hydraulics.network import Network
 from monitor.water.hydraulics.paths import Paths
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Cells:
     of_nodes: Ints
     metres: Floats
     """From each node to its cell's sensor."""
-    graph: Graph
+    graph: Adjacency
 
     @classmethod
     def around_sensors(cls, network: Network, site: Site) -> "Cells":
@@ -33,7 +33,7 @@ class Cells:
         nodes, first = np.unique([index[site.sensors[column].element] for column in columns], return_index=True)
         metres, _, nearest = dijkstra(Paths(network).graph, False, nodes, return_predecessors=True, min_only=True)
         of_nodes = nodes.searchsorted(nearest)
-        graph = Graph.from_links(len(nodes), of_nodes[network.starts], of_nodes[network.ends])
+        graph = Adjacency.from_links(len(nodes), of_nodes[network.starts], of_nodes[network.ends])
         return cls(columns[first], of_nodes, metres, graph)
 
     def spread(self, network: Network, weights: Floats) -> Floats:

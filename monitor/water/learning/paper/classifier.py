@@ -8,7 +8,7 @@ from monitor.core.arrays import Floats, Mask
 from monitor.water.learning.design import Design
 from monitor.water.learning.encoder import Autoencoder
 from monitor.water.learning.forest import Forest
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 
 # Kipf and Welling's sizes. From the pressure alone, their encoder gives embeddings that all lie on one line, and
 # their decoder joins every pair. They tell nodes apart by an identity matrix, for which the positions stand.
@@ -29,7 +29,7 @@ class NodeClassifier:
     forest: Forest
 
     @classmethod
-    def train(cls, graph: Graph, pressures: Floats, leaking: Mask, random: np.random.Generator) -> "NodeClassifier":
+    def train(cls, graph: Adjacency, pressures: Floats, leaking: Mask, random: np.random.Generator) -> "NodeClassifier":
         """Learn from pressures and labels (frames, nodes)."""
         from monitor.water.learning.training import train_autoencoder  # loads torch
 
@@ -45,7 +45,7 @@ class NodeClassifier:
         forest = Forest.train(rows, labels, TREES, leaf, int(random.integers(2**31)), balance)
         return cls(centre, scale, autoencoder, forest)
 
-    def votes(self, graph: Graph, pressures: Floats) -> Floats:
+    def votes(self, graph: Adjacency, pressures: Floats) -> Floats:
         """Return the share of the forest that takes each node for leaking, from one frame's pressures."""
         attributes = (pressures[:, None, None] - self.centre) / self.scale
         return self.forest.predict(self.autoencoder.embed(graph, attributes)[:, 0])

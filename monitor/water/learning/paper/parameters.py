@@ -8,7 +8,7 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import HOUR, Micros
 from monitor.core.screening.health import Patience
 from monitor.core.telemetry.readings import Readings
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 from monitor.water.learning.paper.classifier import NodeClassifier
 
 # Votes and pressures are averaged over about this many hourly frames, as long as the published leaks last.
@@ -48,6 +48,6 @@ class Tally:
                 frames.append((time, self.latest_pressures))
         return frames
 
-    def count(self, classifier: NodeClassifier, graph: Graph, pressures: Floats) -> None:
+    def count(self, classifier: NodeClassifier, graph: Adjacency, pressures: Floats) -> None:
         self.mean_votes = self.mean_votes + (classifier.votes(graph, pressures) - self.mean_votes) / MEMORY_FRAMES
         self.mean_pressures = self.mean_pressures + (pressures - self.mean_pressures) / MEMORY_FRAMES

@@ -10,7 +10,7 @@ from monitor.core.arrays import Floats, Ints
 from monitor.water.estimation.evidence import Explanation
 from monitor.water.hydraulics.network import Network
 from monitor.water.learning.encoder import Autoencoder
-from monitor.water.learning.graph import Graph
+from monitor.water.learning.graph import Adjacency
 
 # Only this many of the likeliest pipes are ranked anew. The others keep the probability that the likelihood gives.
 SHORTLIST = 96
@@ -36,7 +36,7 @@ class Case:
 
 class Features:
     def __init__(self, network: Network, statics: Floats, log_prior: Floats) -> None:
-        self.graph = Graph.from_links(len(network.node_ids), network.starts, network.ends)
+        self.graph = Adjacency.from_links(len(network.node_ids), network.starts, network.ends)
         pipes = network.pipes
         self.starts, self.ends = network.starts[pipes], network.ends[pipes]
         nodes, places = np.r_[self.starts, self.ends], np.tile(np.arange(len(pipes)), 2)
