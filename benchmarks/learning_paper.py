@@ -113,7 +113,7 @@ def main():
             networks[path.stem] = read_network(path)
         else:
             print(f"skipping {path}, which is absent")
-    print("Adjacency edit distance for each seed")
+    print("Graph edit distance for each seed")
     for name, network in networks.items():
         graph = graph_of(network)
         print(f"  {name}, {graph.nodes} nodes and {len(graph.edges)} edges")

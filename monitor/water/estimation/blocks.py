@@ -30,7 +30,7 @@ SENSELESS = 25.0
 FOLLOWED = 0.95
 # In each block the twin misses the leaks that it holds by this share in size, and by this share in shape.
 HELD_SIZE_ERROR = 0.1
-HELD_SHAPE_ERROR = 0.05
+HELD_SHAPE_ERROR = 0.025
 
 
 @dataclass(frozen=True)

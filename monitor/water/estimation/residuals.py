@@ -39,8 +39,9 @@ class KeptBlock:
     """All that the twin held when it last compared the block."""
 
     @property
-    def middle(self) -> Micros:
-        return int(self.slots.times[len(self.slots) // 2])
+    def times(self) -> list[Micros]:
+        """Of its first, middle and last slot."""
+        return [int(self.slots.times[row]) for row in (0, len(self.slots) // 2, -1)]
 
 
 @dataclass
@@ -156,8 +157,8 @@ class ResidualSource:
         before, effects = regression.effects(fault)
         ends = self._kalman.spans[1]
         for kept in readings.blocks:
-            fitted = effects[min(int(ends.searchsorted(kept.middle)), len(ends) - 1)]
-            kept.known += self._held(fault, kept.middle) + Assumption(self._effects.none, -fitted)
+            fitted = effects[min(int(ends.searchsorted(kept.times[1])), len(ends) - 1)]
+            kept.known += self._held(fault, *kept.times) + Assumption(self._effects.none, -fitted)
         if fault.trace.course.end is None:
             readings.known += self._held(fault, int(ends[-1])) + Assumption(self._effects.none, -effects[-1])
         self._kalman.subtract(before, effects)
@@ -169,14 +170,16 @@ class ResidualSource:
         return sum((self._held(fault, time) for fault in self._faults), self._readings.known).departure
 
     def _assumption(self, kept: KeptBlock) -> Assumption:
-        time, causes = kept.middle, self._search.causes.elements
-        active = (fault for fault in self._faults if fault.cause in causes and fault.onset <= time)
-        return sum((self._held(fault, time) for fault in active), kept.known)
+        causes, times = self._search.causes.elements, kept.times
+        active = (fault for fault in self._faults if fault.cause in causes and fault.onset <= times[1])
+        return sum((self._held(fault, *times) for fault in active), kept.known)
 
-    def _held(self, fault: Fault, time: Micros) -> Assumption:
-        effects, share = self._effects, max(fault.trace.course.at(time), 0.0)
-        if fault.switched is not None and share:
+    def _held(self, fault: Fault, *times: Micros) -> Assumption:
+        """A link is switched as at the middle one of the times. Of anything else, only what they all have is held."""
+        effects, shares = self._effects, [fault.trace.course.at(time) for time in times]
+        if fault.switched is not None and shares[len(times) // 2] > 0:
             return effects.known(replace(effects.none, switched=(fault.switched,)))
+        share = max(min(shares), 0.0)
         if not share or fault.chance(fault.cause) <= 0.5:
             return effects.known(effects.none)
         whole = self._search.causes.assumption(fault.cause, fault.explanations[fault.cause])

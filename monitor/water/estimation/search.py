@@ -20,11 +20,14 @@ from monitor.water.estimation.scan import Energies, Scan
 # A leak or a swing of demand stays in the set while its log odds are above the first, and anything else the second.
 KEPT_LOG_ODDS = 0.5
 NOTABLE_LOG_ODDS = 5.0
-# It is reviewed whenever the time since its last change has grown by this share, and at least this often.
+# A fault is reviewed whenever the time since its last change has grown by this share. One that has ended, or that
+# names no element, waits so many times as long.
 REVIEW_GROWTH = 0.5
+SLACKER = 3
+# One that runs is reviewed at least this often, and with each daily scan while its chance of being a leak is in doubt.
 LONGEST_PAUSE = 10 * DAY
 GROWING_PAUSE = 4 * DAY
-DOUBTFUL_PAUSE = DAY
+DOUBTFUL = (0.3, 0.9999)
 NEVER = 10_000 * DAY
 # Between the daily scans of the whole window, only this many blocks are scanned.
 RECENT_BLOCKS = 9
@@ -281,22 +284,20 @@ class Search:
         )
 
     def _schedule(self, fault: Fault) -> None:
-        course = fault.trace.course
+        """Set its next review for when there will be clearly more evidence. Reviews take most of the search's time."""
+        course, now = fault.trace.course, self.now
         sudden = [fault.onset, *course.times[~course.ramps].tolist(), *([] if course.end is None else [course.end])]
-        pause = (
-            REVIEW_GROWTH
-            * (1 if fault.cause in self.causes.elements and course.end is None else 3)
-            * (self.now - max(sudden))
-        )
-        if course.end is None and len(course.times):
-            doubtful = not course.base and 0.3 < fault.chance(Cause.LEAK) < 0.9999
-            pause = min(pause, DOUBTFUL_PAUSE if doubtful else GROWING_PAUSE if course.growing else LONGEST_PAUSE)
-        if course.end is None and course.amplitudes @ course.ramps:
+        pause = REVIEW_GROWTH * (now - max(sudden))
+        if course.end is not None:
+            settled = fault.running < 0.01 and now - course.end > min(course.end - fault.onset, DAY)
+            fault.due = now + (NEVER if settled else int(SLACKER * pause))
+            return
+        pauses = [pause if fault.cause in self.causes.elements else SLACKER * pause]
+        if len(course.times):
+            pauses.append(GROWING_PAUSE if course.growing else LONGEST_PAUSE)
+        if not course.base and DOUBTFUL[0] < fault.chance(Cause.LEAK) < DOUBTFUL[1]:
+            pauses.append(DAY - now % DAY)
+        if course.amplitudes @ course.ramps:
             # A slope is not followed for much longer than it has been seen.
-            pause = min(pause, REVIEW_GROWTH * (self.now - course.times[course.ramps].max()) + DAY)
-        over = (
-            course.end is not None
-            and fault.running < 0.01
-            and self.now - course.end > min(course.end - fault.onset, DAY)
-        )
-        fault.due = self.now + (NEVER if over else int(pause))
+            pauses.append(REVIEW_GROWTH * (now - course.times[course.ramps].max()) + DAY)
+        fault.due = now + int(min(pauses))

@@ -55,7 +55,7 @@ class SwitchingTrials:
     def _try_links(self, fault: Fault, variances: Floats) -> bool:
         named = {cause: found.log_odds for cause, found in fault.explanations.items()} | {Cause.UNKNOWN: 0.0}
         cause = max(SWITCHINGS, key=lambda cause: named.get(cause, -np.inf))
-        if fault.gradual or named.get(cause, -np.inf) < (1 - ROUGH_SHARE) * max(named.values()):
+        if named.get(cause, -np.inf) < (1 - ROUGH_SHARE) * max(named.values()):
             return False
         found, links, since = fault.explanations[cause], self._search.causes.elements[cause].numbers, fault.onset
         likeliest = np.argsort(-found.probabilities, kind="stable")[:TRIED_LINKS]
@@ -64,7 +64,8 @@ class SwitchingTrials:
         fault.tried += links[likeliest].tolist()
         before, free = self._faults.copy(), self._misfit(since)
         allowance = FREEDOM if fault.cause in (cause, Cause.UNKNOWN) else -FREEDOM
-        exact = replace(fault, cause=cause, trace=Trace.exact(Course.step(since), len(fault.trace.signature)), tried=[])
+        trace = Trace.exact(Course.step(since), len(fault.trace.signature))
+        exact = replace(fault, cause=cause, trace=trace, gradual=False, tried=[])
         self._faults[:], misfits = [*self._earlier(since), exact], np.zeros(len(likeliest))
         for trial, link in enumerate(links[likeliest].tolist()):
             exact.switched = link
