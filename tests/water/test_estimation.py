@@ -96,12 +96,12 @@ def test_a_course_is_the_same_after_its_beginning_has_left_the_window(seed, hour
         assert course.since(hours * HOUR).at(time) == pytest.approx(course.at(time), rel=1e-6)
 
 
-def fitted_course(values, guess, newest):
+def fitted_course(values, guess, newest, size=1.0):
     """Fit a course to hourly values that are seen only as the means of blocks of four hours."""
     starts, times = 4 * HOUR * np.arange(len(values) // 4), HOUR * np.arange(len(values))
     columns = 30 * shapes(np.tile(times, 2), np.arange(2 * len(times)) >= len(times), starts, starts + 4 * HOUR)
     means = 30 * np.reshape(values, (-1, 4)).mean(axis=1)
-    search = CourseSearch(times, means @ columns, columns.T @ columns, len(values) * HOUR, 1.0, gradual=guess.ramps[0])
+    search = CourseSearch(times, means @ columns, columns.T @ columns, len(values) * HOUR, size, gradual=guess.ramps[0])
     return search.fit(guess, 5, newest).course
 
 
@@ -109,6 +109,11 @@ def test_a_step_in_the_newest_block_has_the_least_size_that_fits():
     course = fitted_course([0] * 20 + [0.5] * 4, Course.step(22 * HOUR), 20 * HOUR)
     assert course.times.tolist() == [20 * HOUR]
     assert course.amplitudes == pytest.approx([0.5], rel=0.01)
+
+
+def test_a_plain_step_does_not_follow_small_errors_of_its_signature():
+    values = 10 * np.r_[np.zeros(8), np.repeat([1.0, 1.0, 0.95, 0.9, 0.95, 0.9], 4)]
+    assert fitted_course(values, Course.step(8 * HOUR), 28 * HOUR, size=10).times.tolist() == [8 * HOUR]
 
 
 def test_a_course_does_not_fall_through_zero():

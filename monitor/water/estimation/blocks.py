@@ -10,7 +10,7 @@ from monitor.core.clock import Micros
 from monitor.core.covariance import whitener
 from monitor.water.calibration.fitting import Calibration
 from monitor.water.calibration.survey import mean_pushes
-from monitor.water.estimation.effects import Effects
+from monitor.water.estimation.effects import Assumption, Effects
 from monitor.water.hydraulics.clock import DAY_S
 from monitor.water.twin import noise
 from monitor.water.twin.cache import grouped
@@ -28,9 +28,11 @@ OUTLYING = 2.5
 SENSELESS = 25.0
 # The Kalman filter follows demand, so this share of its variance is taken out of a block's noise.
 FOLLOWED = 0.95
-# In each block the twin misses the leaks that it holds by this share in size, and by this share in shape.
+# In each block the twin misses the leaks that it holds by this share in size, and by this share in shape. The larger
+# they are against the demand the more they bend each other, which adds this much for each share of the demand.
 HELD_SIZE_ERROR = 0.1
-HELD_SHAPE_ERROR = 0.025
+HELD_SHAPE_ERROR = 0.02
+HELD_BENDING = 0.12
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,10 @@ class Pooling:
         self._designs: WeakKeyDictionary[Linearisation, tuple[Floats, Floats, Floats]] = WeakKeyDictionary()
 
     def pool(
-        self, residuals: Residuals, linearisations: list[Linearisation], assumed: Floats, noise_factor: float
+        self, residuals: Residuals, linearisations: list[Linearisation], held: Assumption, noise_factor: float
     ) -> Block:
-        """`assumed` are the effects that the twin held. They are added back, so that any of them can be undone."""
-        effects, channels = self._effects, residuals.white.shape[1]
+        """The effects that the twin `held` are added back, so that any of them can be undone."""
+        effects, channels, assumed = self._effects, residuals.white.shape[1], held.effects
         groups = [
             (linearisations[number], rows, Gaps(linearisations[number], residuals.missing[rows]))
             for number, rows in grouped(residuals.linearisations)
@@ -89,7 +91,9 @@ class Pooling:
         values += design[:, : effects.size] @ assumed
         if (losses := whitening @ design[:, effects.field] @ assumed[effects.field]).any():
             errors = HELD_SIZE_ERROR**2 * np.outer(losses, losses)
-            whitening = whitener(errors + (1 + HELD_SHAPE_ERROR**2 * np.mean(losses**2)) * np.eye(channels)) @ whitening
+            share = np.abs(held.departure.losses).sum() / effects.instruments.usual_demand
+            shape = HELD_SHAPE_ERROR + HELD_BENDING * min(share, 1)
+            whitening = whitener(errors + (1 + shape**2 * np.mean(losses**2)) * np.eye(channels)) @ whitening
 
         half = self._calibration.slot // 2
         start, end = int(residuals.times[0]) - half, int(residuals.times[-1]) + half

@@ -25,6 +25,9 @@ FAULT_DAYS = 40.0
 BASE_ERROR = 0.2
 # A course may fall this share of its peak below zero, which is noise about a fault that has stopped.
 OVERSHOOT = 0.2
+# A signature holds only so well from hour to hour. So a sudden fault takes another term only if that gains this share
+# of its χ² too. Otherwise a very plain one would gather terms that follow the error, and then fit no cause.
+MISFIT_SHARE = 0.005
 # Terms are tried this many blocks to either side of each time of interest.
 REACHES = np.array([0, 1, 2, 4, 7, 12, 20, 33, 54, 90, 150])
 
@@ -246,6 +249,7 @@ class CourseSearch:
         since, until = (np.maximum(self._edges[np.minimum(ends + side, count)] - onset, 0) for side in (0, 1))
         scores += np.log(np.maximum(survival(since, gradual) - ended * survival(until, gradual), 1e-9))
         energy = np.einsum("ci,cij,cj->c", amplitudes, information, amplitudes)
+        scores -= MISFIT_SHARE * np.maximum(energy, 0) * ~gradual * (used.sum(axis=1) - 1)
         return (
             np.where(valid, scores, -np.inf),
             amplitudes,

@@ -72,7 +72,7 @@ class Feedback:
         absent = np.isnan(slots.values)
         guessed = absent.mean() > 0.5 and absent[:, self._boundary].sum() > len(slots) * len(self._boundary) / 2
         linearisations, noise = self._cache.linearisations, GUESSED_NOISE if guessed else 1.0
-        return self._pooling.pool(residuals, linearisations, assumption.effects, noise)
+        return self._pooling.pool(residuals, linearisations, assumption, noise)
 
     def strain(self, departure: Departure, other: Departure) -> float:
         """Return the χ² in one slot of what is not linear in the difference."""
