@@ -47,7 +47,9 @@ class Desk:
 
     def told(self, after=0):
         self.announcer.announce(self.book, NOW + after, [])
-        return [f"{e.label} {e.finding.evidence.get('cleared_by', '')}".strip() for e in self.book.take_events()]
+        events = self.book.take_events()
+        self.last = events[-1].finding if events else None
+        return [f"{e.label} {e.finding.evidence.get('cleared_by', '')}".strip() for e in events]
 
 
 @pytest.fixture
@@ -136,6 +138,30 @@ def test_a_sensor_that_came_right_by_itself_must_be_off_for_longer_the_next_time
     desk.believe(Cause.OFFSET, age=-DAY)
     assert desk.told(2 * DAY + HOUR) == []
     assert desk.told(4 * DAY) == ["sensor_fault.raised"]
+
+
+def test_a_sensor_with_no_value_is_not_blamed_for_an_offset(desk):
+    desk.believe(Cause.OFFSET)
+    desk.estimator.estimate.readings.blocks[-1].slots.values[:, 3] = np.nan
+    assert desk.told() == []
+
+
+def test_a_fault_that_has_more_likely_ended_than_not_is_not_raised(desk):
+    desk.believe().running = 0.4
+    assert desk.told() == []
+
+
+def test_a_plain_change_that_fits_no_cause_is_told_as_unknown(desk):
+    desk.believe(Cause.UNKNOWN, age=2 * DAY)
+    assert desk.told() + desk.told(12 * HOUR) == ["disturbance.raised"]
+
+
+def test_a_draw_that_has_stopped_does_not_become_worth_a_crew(desk):
+    fault = desk.believe(age=HOUR)
+    desk.told()
+    end(fault, 2 * DAY)
+    assert desk.told(3 * DAY) == ["leak.cleared repair"]
+    assert not desk.last.located
 
 
 def test_a_sensor_is_blamed_once(desk):

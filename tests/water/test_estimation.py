@@ -116,6 +116,11 @@ def test_a_plain_step_does_not_follow_small_errors_of_its_signature():
     assert fitted_course(values, Course.step(8 * HOUR), 28 * HOUR, size=10).times.tolist() == [8 * HOUR]
 
 
+def test_a_second_step_up_is_left_to_another_fault():
+    course = fitted_course(np.repeat([0, 1, 2], 16), Course.step(16 * HOUR), 44 * HOUR)
+    assert (course.ramps | (course.amplitudes < 0))[1:].all()
+
+
 def test_a_course_does_not_fall_through_zero():
     values = np.interp(np.arange(96), [8, 32, 96], [0, 1, -1.5])
     guess = Course(np.array([8, 32]) * HOUR, np.ones(2, bool), np.array([1.0, -2.0]))

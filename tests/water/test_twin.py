@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monitor.core.clock import DAY
+from monitor.core.clock import DAY, HOUR
 from monitor.water.hydraulics.network import read_network
 from monitor.water.hydraulics.solver import Boundary, Hydraulics
+from monitor.water.twin.balance import Balance
 from monitor.water.twin.cache import LinearisationCache, OperatingPoints
 from monitor.water.twin.comparison import Recent, Twin
 from monitor.water.twin.instruments import Instruments
@@ -133,3 +134,68 @@ def test_many_full_tanks_are_tried_together(sealed, tmp_path):
     residuals, _ = twin.compare(Slots(times, values, times), Amendment.none(instruments), recent)
     assert np.array_equal(cache.linearisations[residuals.linearisations[0]].mode, mode)
     assert len({linear.mode.tobytes() for linear in cache.linearisations}) == 2
+
+
+class Bench:
+    """The town's twin, and readings that its own model gives while the pump runs."""
+
+    def __init__(self):
+        self.instruments = instruments = town.instruments()
+        self.base = baseline(instruments)
+        outputs = solved(instruments, self.base).outputs
+        self.values = np.r_[outputs[:12] - instruments.network.elevations[instruments.head_nodes], outputs[12:14], 2.0]
+        self.cache = LinearisationCache(instruments, self.base, OperatingPoints())
+
+    def compare(self, **changed):
+        values, times = self.values.copy(), np.array([town.START + 14 * HOUR])  # when the multiplier is 1
+        for name, value in changed.items():
+            values[town.SENSORS.sensor.tolist().index(name)] = value
+        twin = Twin(self.cache, DemandProfile(0, np.ones(HOURS), np.zeros(2)), PUMPING[None], 0.5)
+        recent = Recent.starting(self.instruments, PUMPING)
+        return twin.compare(Slots(times, values[None], times), Amendment.none(self.instruments), recent)
+
+
+def test_a_pipe_without_pressure_says_nothing():
+    residuals, _ = Bench().compare(P23=0.0)
+    assert residuals.missing[0, :14].nonzero()[0].tolist() == [4]
+
+
+def test_a_level_far_above_the_tank_is_not_given_to_epanet():
+    assert Bench().compare(Ltank=5000.0)[1].heads[1] <= 75 + 2 * 4
+
+
+@pytest.mark.parametrize("broken", [{"P54": 1.0}, {"Qin": 1e5}, {"Qin": -1e5}])
+def test_one_absurd_value_hardly_moves_the_fitted_demand(broken):
+    residuals, _ = Bench().compare(**broken)
+    assert 0.5 < residuals.scales[0] < 2
+    assert np.abs(residuals.amounts).max() <= 4.001
+
+
+def test_a_mode_that_cuts_customers_off_is_refused_and_soon_no_longer_tried(monkeypatch):
+    bench, solves, solve = Bench(), [], Hydraulics.solve
+    monkeypatch.setattr(Hydraulics, "solve", lambda *arguments: solves.append(1) or solve(*arguments))
+    empty, idle = np.array([[1.0, 60.0, 75.0]]), np.array([[False, False, True]])
+    assert [bench.cache.find(empty, idle)[0] for _ in range(20)] == [-1] * 20
+    assert len(solves) <= 5
+
+
+def test_a_full_cache_keeps_its_busiest_linearisations():
+    cache = Bench().cache
+    for multiplier in 0.05, 1.0, 1.0, 0.4, 2.0:
+        cache.find(INPUTS[None] * [multiplier, 1, 1], PUMPING[None])
+    cache.find(INPUTS[None], np.zeros((1, 3), bool))
+    cache.capacity = 2
+    cache.thin()
+    assert [linear.inputs[0] for linear in cache.linearisations] == [1.0]
+
+
+def test_a_tanks_balance_counts_only_where_the_levels_can_give_it():
+    balance, times = Balance(town.instruments(), 0.5), HOUR * np.array([1, 2, 3, 9])
+    levels = np.array([[np.nan, level] for level in (2.1, 2.2, 4.0, 2.0)])
+    fillings = balance.fillings(times, levels, 0, np.array([2 * 16 * np.pi]))
+    modes = np.array([[1, 0, 0], [1, 0, 0], [0, 0, 0], [0, 0, 1], [0, 0, 0]], bool)
+    inflows, _, errors = balance.inflows(fillings, modes, np.array([[5.0], [5.0], [-8.0], [0.0], [-8.0]]))
+    assert inflows[0, 0] == pytest.approx(0.1 * 16 * np.pi)
+    assert errors[0, 0] == 0 < errors[1, 0], "the pump stopped at some time in the second hour"
+    assert np.isnan(inflows[2:]).all(), "the tank is full, and then six hours pass"
+    assert balance.misfits(np.array([[500.0]]), np.array([[-500.0]])) < 99, "one tank alone can't refute a mode"
