@@ -23,7 +23,7 @@ from monitor.water.hydraulics.network import read_network
 WATER = SHARED / "data" / "water"
 STEP_S = 900
 YEAR_S = 365 * 24 * 3600
-TURNS = 5
+TURNS = 2
 
 
 def plain_year(path):

@@ -104,11 +104,11 @@ services:
       <<: *healthcheck
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8080/healthz')"]
 
-  # A leak takes hours to locate, so the town's last five days are sent at once, with a leak in them.
+  # A leak takes hours to locate, so the town's last three days are sent at once, with a leak in them.
   water-past:
     <<: *mainsight
     command: >-
-      simulate /models/town --duration 5d --step 15min --roughness 0
+      simulate /models/town --duration 3d --step 15min --roughness 0
       --leak 243,start=2d,size=150 --silent pressure_187,start=2d
     restart: "no"
 

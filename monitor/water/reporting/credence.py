@@ -14,7 +14,7 @@ NO_FAULT = 3.0
 # Causes that fit alike differ by about this much in their priors, which need no tempering.
 PRIOR_LAG = 5.0
 # The log likelihoods of a leak's pipes are divided by these, for a step and for a ramp.
-PLACE_TEMPERATURES = (2.0, 1.7)
+PLACE_TEMPERATURES = (2.0, 1.5)
 SAME_PLACE = 0.25
 
 
