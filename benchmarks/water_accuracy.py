@@ -72,10 +72,10 @@ def falsified_readings():
         print(to_rfc3339(event.time), event.label, cause, [c.element for c in finding.candidates[:1]], finding.measures)
 
 
-def demo_starts(every=1):
+def demo_starts(hours=range(168)):
     """Play the demo's first round from each starting hour of a week, and count the leaks that it didn't inject."""
     blank, false, missed = monitor.fit(TOWN.network_file(), sensors=TOWN.sensor_table()), [], []
-    for hour in range(0, 168, every):
+    for hour in hours:
         now = from_rfc3339("2025-03-03T00:00:00Z") + hour * HOUR
         history = Simulation(blank, TOWN.past(now)).to_frame()
         model = monitor.fit(TOWN.network_file(), sensors=TOWN.sensor_table(), history=history)

@@ -107,6 +107,14 @@ def test_readings_faster_than_the_history_give_one_leak_among_pumps_and_tanks(ho
     assert life[-1].finding.measures["flow_m3h"] == pytest.approx(150, rel=0.15)
 
 
+def test_flows_that_reverse_in_the_tanks_mains_are_no_leak():
+    now, sensors = START + 144 * HOUR, TOWN.sensor_table()
+    history = Simulation(monitor.fit(TOWN.network_file(), sensors=sensors), TOWN.past(now)).to_frame()
+    model = monitor.fit(TOWN.network_file(), sensors=sensors, history=history)
+    (life,) = town.lives(model.replay(Simulation(model, TOWN.future(now, TOWN.round_seconds)).to_frame()))
+    assert life[-1].finding.candidates[0].element == "243"
+
+
 def test_a_quiet_season_raises_nothing():
     assert anomalies(*town.readings(days=60)) == []
 
