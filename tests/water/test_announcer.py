@@ -179,6 +179,14 @@ def test_a_leak_that_is_found_again_keeps_its_subject_if_its_place_or_its_burst_
     assert ("leak.raised" not in desk.told(HOUR) + desk.told(DAY)) == kept
 
 
+def test_a_burst_keeps_its_subject_when_its_first_hour_is_taken_for_a_draw(desk):
+    first = desk.believe(age=2 * HOUR)
+    desk.told()
+    end(first, HOUR)
+    desk.believe(age=-HOUR, places=(40,))
+    assert desk.told(4 * HOUR) == ["leak.updated"]
+
+
 def test_an_old_leak_outlives_a_short_doubt(desk):
     fault = desk.believe()
     desk.told(), desk.told(DAY)

@@ -142,13 +142,14 @@ class Announcer:
 
     def heir(self, told: Told, time: Micros) -> Fault | None:
         """Find the same anomaly under another fault, as when one was dropped and proposed again."""
-        dropped = self._numbered(told.number) is None
+        own = self._numbered(told.number)
         for fault in self.untold():
-            alive = fault.cause == told.cause and fault.onset <= told.raised and not self._over(fault, told.cause, time)
-            # More readings can move a burst anywhere, but not to another day.
-            same_burst = dropped and told.cause == Cause.LEAK and told.raised - fault.onset <= LONGEST_DRAW
-            if alive and (same_burst or overlapping(self.findings.shares(fault, told.cause), told.shares)):
-                return fault
+            if fault.cause == told.cause and not self._over(fault, told.cause, time):
+                same_place = fault.onset <= told.raised and overlapping(
+                    self.findings.shares(fault, told.cause), told.shares
+                )
+                if same_place or (told.cause == Cause.LEAK and _same_burst(told, own, fault)):
+                    return fault
         return None
 
     def _numbered(self, number: int) -> Fault | None:
@@ -245,6 +246,14 @@ class Announcer:
             return True
         values = self.estimator.estimate.readings.blocks[-1].slots.values
         return bool(np.isnan(values[:, self._instruments.site.names().index(sensor)]).all())
+
+
+def _same_burst(told: Told, own: Fault | None, other: Fault) -> bool:
+    """More readings can move a new burst anywhere, or part its first hours from the rest. Its time remains."""
+    if own is None:
+        return 0 <= told.raised - other.onset <= LONGEST_DRAW
+    end = own.trace.course.end
+    return end is not None and end - own.onset <= LONGEST_DRAW and abs(other.onset - end) <= HOUR
 
 
 def _probation(fault: Fault, since: Micros) -> float:
