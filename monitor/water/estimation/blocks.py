@@ -22,9 +22,9 @@ from monitor.water.twin.precision import single
 # A day has this many blocks, of which the first is the night.
 PARTS = 6
 BLOCK_S = DAY_S // PARTS
-# A slot with more than this χ² a channel, about its block's median, is taken to be that much noisier.
+# A slot that is off its block's median by a χ² a channel above this has a weight of this over that χ².
 OUTLYING = 2.5
-# Beyond this one its weight falls faster still, so that senseless readings teach nothing.
+# Above this χ² the weight falls with its square, so that senseless readings teach nothing.
 SENSELESS = 25.0
 # The Kalman filter follows demand, so this share of its variance is taken out of a block's noise.
 FOLLOWED = 0.95
@@ -63,7 +63,10 @@ class Pooling:
     def pool(
         self, residuals: Residuals, linearisations: list[Linearisation], held: Assumption, noise_factor: float
     ) -> Block:
-        """The effects that the twin `held` are added back, so that any of them can be undone."""
+        """Sum the slots' whitened residuals with their weights, and whiten the sum.
+
+        The effects that the twin `held` are added back, so that any of them can be undone.
+        """
         effects, channels, assumed = self._effects, residuals.white.shape[1], held.effects
         groups = [
             (linearisations[number], rows, Gaps(linearisations[number], residuals.missing[rows]))

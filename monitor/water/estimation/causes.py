@@ -63,13 +63,13 @@ SWINGS = (1.0, 3.0)
 SWING_DAYS = 2.0
 # The shares of the two sizes, among steps and among ramps.
 SWING_SHARES = ((0.93, 0.07), (0.99, 0.01))
-# The history shows only some of the ways in which demand can move. This share of the first guess stays for the rest.
+# A history shows only some of the ways in which demand can move, so swings keep this share of the prior's modes.
 UNLEARNED = 0.5
 # What fits no other cause may be any of these multiples of the sensors' noise.
 UNKNOWN_SIZES = (1.0, 4.0, 16.0, 64.0)
-# A direction of doubt that gives less than this χ² is dropped.
+# An uncertain direction of a signature is dropped if one deviation of it gives less than this χ².
 FAINTEST = 0.2
-# A believed fault's effects waver by its doubt, and by this share of its size, about this often in a day.
+# A believed fault's size changes a little, by about this share, about this often in a day.
 WAVERING = 0.1
 WAVERING_RATE = 0.1
 # A repair may show that a leak was elsewhere than believed, by this share of its signature.

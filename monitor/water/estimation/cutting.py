@@ -21,8 +21,9 @@ EARLIER = 9
 CONTEXT = WIDTH + EARLIER + 1
 # The covariance of changes forgets in this many days, and so does a usual day's largest χ².
 MEMORY_DAYS = 10
-# A jump's χ² is this many times that. Noise alone reaches about the second in a day, which stands for it at first.
+# A jump has this many times a usual day's largest χ².
 MARGIN = 1.6
+# White noise reaches about this χ² in a day, which serves until the real one is learned.
 FIRST_LARGEST = 15.0
 
 

@@ -30,12 +30,13 @@ from monitor.water.twin.slots import Slots
 WINDOW = 50 * DAY
 # This often the window moves on, and the variances are learned again.
 UPKEEP = 10 * DAY
-# A block that the faults leave with more than this χ² a channel is taken to be that much noisier.
+# A block whose residual has a χ² a channel above this has its noise variance multiplied by that χ².
 OUTLYING = 3.0
 LEARNING_ROUNDS = 6
+# With fewer blocks than this, the variances are still far off, and are learned in several rounds.
 YOUNG_BLOCKS = 60
 MOST_RELINEARISATIONS = 3
-# The log odds from which a fault is beyond any noise, and a leak is not counted as noise.
+# While variances are learned, a fault counts as noise below these log odds: any cause, and a leak.
 PLAIN = 25.0
 PLAIN_LEAK = 6.0
 # Nothing is sought until the filter has had this many blocks.

@@ -18,12 +18,13 @@ from monitor.water.twin.comparison import Recent
 from monitor.water.twin.slots import Slots
 
 KEPT_SPAN = 14 * DAY
-# Blocks are compared again when the faults that the twin lacked bent one by this χ².
+# Blocks are compared again when the believed faults have changed so much that the nonlinear part reaches this χ².
 BENT = 20.0
-# Readings that make no sense would have that go on without end. Each new block allows so many comparisons, which are
-# saved up to the second number.
+# Senseless readings would change the faults without end. So each new block earns this many comparisons of old ones,
+# and no more than `MOST_COMPARISONS` are saved up.
 COMPARISONS_A_BLOCK = 3
 MOST_COMPARISONS = 60
+# The ages, in blocks, at which that is checked.
 SAMPLED_AGES = (80, 60, 44, 32, 23, 16, 11, 8, 6, 4, 3, 2, 1)
 # A fault that has ended is taken out of the blocks for good after this long at most.
 SETTLED = 10 * DAY

@@ -17,7 +17,7 @@ from monitor.water.estimation.faults import Fault, Testimony, Trace
 from monitor.water.estimation.regression import Conditional, Regression
 from monitor.water.estimation.scan import Energies, Scan
 
-# A leak or a swing of demand stays in the set while its log odds are above the first, and anything else the second.
+# The log odds that keep a fault in the set: a leak or a swing of demand, and any other.
 KEPT_LOG_ODDS = 0.5
 NOTABLE_LOG_ODDS = 5.0
 # A fault is reviewed whenever the time since its last change has grown by this share. One that has ended, or that
@@ -32,18 +32,18 @@ NEVER = 10_000 * DAY
 # Between the daily scans of the whole window, only this many blocks are scanned.
 RECENT_BLOCKS = 9
 MOST_PROPOSALS = 3
-# Once one is refused, the next of that day must stand out this many times as far.
+# After a proposal is refused, the next one that day needs this many times its χ², or it would be the same again.
 RETRIED_AT = 1.3
 MOST_FAULTS = 60
 MOST_TERMS = 5
 # For this long after a fault has ended, what is left may still be an error in its signature.
 ECHO = 3 * DAY
-# Steps, and ramps, that begin this close may be one leak, if one of them has less than these log odds given the other.
+# Two faults may be halves of one leak if they begin this close (as steps, as ramps) and one has under these log odds.
 SAME_ONSET = (8 * HOUR, 10 * DAY)
 FAINT_LOG_ODDS = 40.0
-# They stay two if that one still has these log odds once the other has taken all that it can.
+# They stay two if the fainter keeps these log odds after the other has been fitted without it.
 APART_LOG_ODDS = 10.0
-# Growth that begins sooner than this in the window is what an older fault was doing before it.
+# A ramp within this time of the window's start only continues older growth, so it is not tried as a new leak.
 SPURT_AFTER = 5 * DAY
 # The size of a fault that began before the window is known to this share.
 SIZE_ERROR = 0.3
@@ -107,7 +107,7 @@ class Search:
         """Weigh a fault afresh, and return whether the set has taken it in some form."""
         faults = self.belief.faults
         others = [other for other in faults if other is not fault]
-        # What was put down to its wavering may as well be a part of its course.
+        # Changes that were found in this fault are left out, so that its own course can take them up.
         rivals = [other for other in others if other.owner != fault.number]
         given, before = self.regression.given([other.trace for other in rivals]), fault.trace.course
         if before.base:
@@ -175,7 +175,7 @@ class Search:
         spurts = np.flatnonzero(course.ramps & (course.amplitudes > 0) & (course.times > begun))
         if fault.cause != Cause.LEAK or course.end is not None or not len(spurts) or self.now < fault.split_due:
             return
-        # It is tried again when the spurt has half as much evidence more.
+        # The split is tried again when the spurt is half as old again.
         fault.split_due = self.now + int(REVIEW_GROWTH * (self.now - course.times[spurts[-1]]))
         before, whole, (earlier, later) = faults.copy(), vars(fault).copy(), course.split(int(spurts[-1]))
         anywhere = fault.explanations[Cause.LEAK].size * self.causes.signatures.anywhere

@@ -17,12 +17,12 @@ from monitor.water.estimation.residuals import ResidualSource
 from monitor.water.estimation.search import Search
 
 SWITCHINGS = Cause.CLOSURE, Cause.OPENING
-# So many links are tried, for a change of an age between these, and with these log odds. The search may have
-# preferred another cause by this much, since it knows a switching only roughly.
+# The likeliest links are tried, for a fault of an age between these limits that has at least these log odds.
 TRIED_LINKS = 3
 TRIED_AFTER = 7 * HOUR
 TRIED_UNTIL = 3 * DAY
 LEAST_LOG_ODDS = 40.0
+# The search knows a switching only to first order, so it may prefer another cause by this share of the log odds.
 ROUGH_SHARE = 0.02
 # A fault that the search fits freely has about this much less χ² than one with no size to fit.
 FREEDOM = 20.0

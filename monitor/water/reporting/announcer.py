@@ -28,7 +28,7 @@ class Rule:
     """...once it has lasted this long."""
     ended_by: str
     least_log_odds: float = 0.0
-    """Beyond the clutter. A real offset soon has hundreds, and an error of the twin that looks like one seldom does."""
+    """Beyond those of the twin's errors. A real offset soon has hundreds, and an error that looks like one has not."""
 
 
 RULES = {
@@ -45,8 +45,8 @@ PLAIN = 0.99
 # A change with these log odds is surely something, and is raised from this probability that it is a leak.
 LOUD_LOG_ODDS = 30.0
 LOUD_RAISED_AT = 0.75
-# What is put down to these causes, and is not borne out, shows how far off the twin is at present. A fault must have
-# their log odds, up to a limit.
+# Faults of these causes are mostly errors of the twin. A new fault must have more log odds than the plainest of them,
+# which counts up to a limit.
 ERRORS = Cause.CHANGE, Cause.UNKNOWN, Cause.CLOSURE
 MOST_CLUTTER = 60.0
 # A leak that is found after its first day rests on a new view of old readings, which often doesn't last. It must hold
@@ -56,18 +56,18 @@ LONGEST_PROBATION = 3 * DAY
 # An offset that comes and goes by itself is mostly an error of the twin in some state of the pumps. So a sensor is
 # blamed again only once it has been off for twice as long as before, or for this long.
 LONGEST_RELAPSE = 40 * DAY
-# Any anomaly is cleared below this probability, once it has been there as long as it was above, or for a dip.
+# An anomaly is cleared once its probability has been below this for as long as it was above, or for `LONGEST_DIP`.
 CLEARED_AT = 0.2
 # A fault that has shrunk to this share of its peak has faded.
 FADED = 0.2
 # A draw that stops within this time was not repaired.
 LONGEST_DRAW = 12 * HOUR
-# A dip of demand can hide a fault for this share of its life, and for this long at most. Until then it is
-# cleared only if the odds that it runs are below the last.
+# A dip of demand can hide a fault for this share of its life, and for this long at most. So an end that recent counts
+# only if the chance that the fault still runs is below `SURELY_ENDED`.
 DIP_SHARE = 0.02
 LONGEST_DIP = 12 * HOUR
 SURELY_ENDED = 1e-9
-# Loggers upload about this often. So long, an end that only the few live sensors show waits for the others.
+# Loggers upload about this often. An end that only the few live sensors show waits this long for the others.
 UPLOAD_INTERVAL = DAY
 # An update is sent when a size changes by this factor, or a chance by this much.
 NEWSWORTHY_FACTOR = 1.25

@@ -8,7 +8,7 @@ from monitor.core.signatures import log_total
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.faults import Fault
 
-# Real noise has heavier tails than the filter's. Log odds are divided by this, and no fault has these log odds.
+# Real noise has heavier tails than the filter's. So log odds are divided by this, and then lowered by `NO_FAULT`.
 TEMPERATURE = 2.0
 NO_FAULT = 3.0
 # Causes that fit alike differ by about this much in their priors, which need no tempering.

@@ -15,11 +15,12 @@ from monitor.water.reporting.findings import Findings
 
 CAUSES = {Cause.LEAK: "recurring_use", Cause.SETTING: "setting_change"}
 LONGEST_SPELL = 14 * HOUR
-# Spells are the same if they begin this close in the day. After so many, the next is expected; after so many more it
-# is told of; and it is over when there has been none for this long, which covers a weekend.
+# Spells belong to one series if they begin this close in the day.
 SAME_HOURS = 3 * HOUR
+# The number of spells after which the next raises no leak, and after which the series is an event.
 EXPECTED_AFTER = 2
 TOLD_AFTER = 3
+# A series is over after this long without a spell, which covers a weekend.
 OVER_AFTER = 4 * DAY
 
 
