@@ -81,7 +81,8 @@ def identify(
     problem = Problem.checked(weights, covariance, graph_filter, signal_var, noise_var, faults)
 
     def log_prior(lost: int) -> float:
-        # Laplace's rule of succession gives the share of the edges that are lost.
+        # Laplace's rule of succession gives the share of the edges that are lost. Above a half, it would name every
+        # edge about which the data say nothing.
         share = min((lost + 1) / (len(problem.edges) + 2), 0.5) if method == "posterior" else 0.5
         return float(logit(prior or share))
 

@@ -5,6 +5,7 @@ edge has changed: one number, or one an edge with -inf for an edge that can't. A
 """
 
 from dataclasses import dataclass
+from itertools import accumulate
 from math import comb
 from typing import Generic, TypeVar
 
@@ -85,7 +86,7 @@ def exhaustive(start: H, samples: float, prior: float | Floats, limit: int | Non
     """Try every set of edges. With a prior of 0 this is the paper's maximum-likelihood rule."""
     edges = len(start.graph.out)
     size = edges if limit is None else min(limit, edges)
-    if sum(comb(edges, count) for count in range(min(size, 32))) > MOST_TOPOLOGIES:
+    if any(total > MOST_TOPOLOGIES for total in accumulate(comb(edges, count) for count in range(size))):
         raise InputError(f"there are too many sets of up to {size} of {edges} edges to try them all; ask for fewer")
     best = EdgeSet((), 0.0, start)
 

@@ -62,6 +62,7 @@ def likeliest_variances(
         signal, noise = variances(log_ratio)
         return -spectral_fit(signal * gains + noise, energies)
 
+    # So small a noise would need a ratio below all that are tried, so the signal is estimated without it.
     if signal_var is None and noise_var is not None and noise_var < least:
         return likeliest_variances(gains, energies, None, None)[0], noise_var
     best = NOISE_RATIOS[np.argmin(misfit(NOISE_RATIOS))]

@@ -121,7 +121,7 @@ class Graph:
 
     def centred(self, values: Floats) -> Floats:
         """Take from values (nodes, ...) their mean over each island."""
-        if len(self.roots) == 1:
+        if len(self.roots) == 1:  # several times faster than the sparse products
             return np.asarray(values - values.mean(axis=0))
         return np.asarray(values - self.null_space.T @ (self.null_space @ values))
 
