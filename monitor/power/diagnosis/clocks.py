@@ -29,7 +29,7 @@ def lone_jump(change: Floats) -> Mask:
 def delays_of(angles: Floats, rate: int, shape: LoadShape, known: Ints) -> Ints:
     """Return each channel's delay in seconds. `angles` are (samples, channels), at `rate` a second."""
     delays, reach = known.copy(), LONGEST_DELAY * rate
-    if len(angles) < LEAST_SECONDS * rate or angles.shape[1] < 4:
+    if len(angles) < LEAST_SECONDS * rate:
         return delays
     turns = wrap(angles[rate // 2 :] - angles[: -(rate // 2)])
     turns = wrap(turns - medians(turns))
@@ -38,9 +38,9 @@ def delays_of(angles: Floats, rate: int, shape: LoadShape, known: Ints) -> Ints:
     weights = 1 / (shape.variances + REGULARITY * np.median(shape.variances) + 1e-30)
     weights[0] = 0  # the common angle
     channels = np.arange(len(known))
-    for _ in range(len(known) // 4):
+    for _ in range(len(known) // 4):  # most channels must be right, to judge the others by
         aligned = lagged[delays + LONGEST_DELAY, :, channels].T
-        aligned = np.nan_to_num(np.where(np.isnan(aligned), medians(aligned.T)[:, None], aligned))
+        aligned = np.where(np.isnan(aligned), medians(aligned.T)[:, None], aligned)
         # What the other channels imply for each, if loads wander independently.
         implied = aligned - (aligned @ shape.vectors * weights) @ shape.vectors.T / (shape.vectors**2 @ weights)
         misfits = np.nan_to_num(np.array([medians(np.abs(each - implied)) for each in lagged]), nan=1.0) + 1e-9

@@ -99,6 +99,7 @@ class BusEvents:
         cause = Cause.GENERATOR if as_generator > as_load else Cause.LOAD
         # A capacitor or a reactor that switches is a step of reactive power alone.
         spreads = np.array([max(size, abs(power) / 10), max(size / 3, abs(power.imag))])
+        # A regulator takes up any usual step of reactive power, so there the prior is on the voltage instead.
         if response.settled and response.grid.regulated[bus]:
             spreads[1] = SETPOINT_LOSS / abs(columns[own[1], 1])
         curvature = response.angles(state) - state[response.buses]
@@ -113,7 +114,7 @@ def _fit_both(
     """Match each bus's two signatures together. Returns the complex power that fits, and the log odds."""
     overlap = (active * reactive).sum(axis=0)
     first = match(white @ active, (active**2).sum(axis=0), 0.0, sizes)
-    energy = np.maximum((reactive**2).sum(axis=0) - first.variance * overlap**2, 0)
+    energy = (reactive**2).sum(axis=0) - first.variance * overlap**2
     second = match(white @ reactive - first.amplitude * overlap, energy, 0.0, reactive_sizes)
     power = first.amplitude - first.variance * overlap * second.amplitude + 1j * second.amplitude
     return np.asarray(power, complex), first.log_odds + second.log_odds

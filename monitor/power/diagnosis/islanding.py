@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.power.diagnosis.likelihood import Cause
-from monitor.power.diagnosis.verdict import Explanation, Verdict
+from monitor.power.diagnosis.verdict import ProbableCause, Verdict
 from monitor.power.physics import flow
 from monitor.power.physics.angles import relative, wrap
 from monitor.power.physics.grid import Grid, components
@@ -44,4 +44,4 @@ def slipping(grid: Grid, buses: Ints, frames: Floats, islands: Ints) -> Verdict 
     parting = bridges.edges[(beyond | within) & (machines > 0) & (machines < np.count_nonzero(grid.rating))]
     if not away.any() or not len(parting):
         return None
-    return Verdict(tuple(Explanation(Cause.SWITCHING, (branch,), 1 / len(parting)) for branch in parting.tolist()))
+    return Verdict(tuple(ProbableCause(Cause.SWITCHING, (branch,), 1 / len(parting)) for branch in parting.tolist()))

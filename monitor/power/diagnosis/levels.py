@@ -78,8 +78,6 @@ def unexplained(change: Change, islands: Ints, faulty: list[int]) -> dict[int, f
     """Return how far each `faulty` channel moved beyond what the other channels imply."""
     present = np.flatnonzero(np.isfinite(change.angles))
     hidden = np.isin(present, faulty)
-    if not hidden.any():
-        return {}
     own = change.of(present)
     precision = np.asarray(np.linalg.inv(own.noises[1] + FREE * together(islands[present])), float)
     implied = completed(np.where(hidden, np.nan, own.angles)[None], precision)[0]

@@ -17,6 +17,7 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import whitener
+from monitor.power.physics.ambient import LEAST_NOISE
 from monitor.power.physics.angles import FREE, centred, membership, together
 from monitor.power.physics.response import MACHINE_REACTANCE, REGULATOR_DROOP, Response
 
@@ -142,7 +143,7 @@ class Likelihood:
         best = int(np.argmax((powers * (left @ seen)).sum(axis=1)))
         stray = own[:, best] * np.abs(powers[best])
         # A machine's error is a part of the event, and can't dwarf it.
-        size = np.ptp(own[:, best] @ powers[best]) / max(STRAY_SIZE * np.ptp(self.change.angles), 1e-300)
+        size = np.ptp(own[:, best] @ powers[best]) / max(STRAY_SIZE * np.ptp(self.change.angles), LEAST_NOISE)
         log_prior = hypothesis.log_prior + np.log(STRAY_CHANCE / len(machines)) - 2 * np.log1p(size**2)
         return replace(hypothesis, log_prior=log_prior, factors=np.hstack([hypothesis.factors, stray]))
 
@@ -164,7 +165,7 @@ class Likelihood:
         moved = response.terms[:, 0, 1] * (voltage[end] - voltage[start] - 1j * (angle[end] - angle[start]))
         moved *= grid.closed
         if hypothesis.cause == Cause.SWITCHING:
-            moved[list(hypothesis.elements)] = 0
+            moved[list(hypothesis.elements)] = 0  # their own errors are in the hypothesis's factors
         largest = _largest(np.abs(moved))
         active, reactive = response.transfers
         branches = _gram(active[:, largest] * moved.real[largest] + reactive[:, largest] * moved.imag[largest])
@@ -199,7 +200,7 @@ class Likelihood:
         variances = np.full(len(machines), np.mean(swing**2) + 1e-20)
         for _ in range(3):  # expectation-maximisation
             gain = np.linalg.solve(noise + (active * variances) @ active.T, active) * variances
-            variances = ((swing @ gain) ** 2).mean(axis=0) + variances * np.maximum(1 - (gain * active).sum(axis=0), 0)
+            variances = ((swing @ gain) ** 2).mean(axis=0) + variances * (1 - (gain * active).sum(axis=0))
         turn = fade = SWING_SPREAD * np.sqrt(variances)
         if shock is not None:
             sag = np.hypot(*response.factors.solve(shock).reshape(2, -1)[:, machines])
@@ -221,7 +222,7 @@ class Likelihood:
         # The same with the common angles free, by Woodbury's identity.
         inner, overlap = np.eye(members.shape[1]) / FREE + white[:, 1:].T @ white[:, 1:], white[:, 0] @ white[:, 1:]
         freed = distance - float(overlap @ np.linalg.solve(inner, overlap))
-        free = _student(max(freed, 0), log_size + np.linalg.slogdet(FREE * inner)[1] / 2, len(residual))
+        free = _student(freed, log_size + np.linalg.slogdet(FREE * inner)[1] / 2, len(residual))
         return float(np.logaddexp(_student(distance, log_size, len(residual)), free + np.log(COMMON_FREE_ODDS)))
 
 

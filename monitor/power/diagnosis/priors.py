@@ -46,6 +46,7 @@ class Priors:
     """The log of what is added to the probability of events for which there is earlier evidence."""
 
     def hinted(self, hints: Floats) -> "Priors":
+        """Add log odds to each branch. As the second of a pair it can only lose, or it would join any other event."""
         usual = self.usual_branches * np.exp(np.minimum(hints, 0))
         return replace(self, branches=self.branches + hints, usual_branches=usual)
 
@@ -57,10 +58,10 @@ class Priors:
         trips, closings = grid.closed & possible, ~grid.closed & possible
         chance = TRIP_SHARE * trips / max(trips.sum(), 1) + CLOSING_SHARE * closings / max(closings.sum(), 1)
         unwatched = grid.cuts_off_unwatched(buses)
-        darkened = unwatched & ~grid.cuts_off_unwatched(np.append(buses, vanished)) if len(vanished) else False
+        darkened = unwatched & ~grid.cuts_off_unwatched(np.append(buses, vanished))
         chance *= np.where(darkened, DARKENED_WEIGHT, np.where(unwatched, UNWATCHED_CUT_WEIGHT, 1))
         with np.errstate(divide="ignore"):
-            return cls(np.log(chance), chance / max(chance.sum(), 1e-300), unwatched & np.logical_not(darkened))
+            return cls(np.log(chance), chance / max(chance.sum(), 1e-300), unwatched & ~darkened)
 
 
 def load_sizes(grid: Grid) -> tuple[Floats, float]:

@@ -85,6 +85,7 @@ def oscillation(angles: Floats, rate: int, islands: Ints, share: float) -> Insta
     # Speeds need no unwrapping, and weigh each mode by its amplitude in frequency.
     speeds = relative(np.diff(angles, axis=0), islands)
     speeds = np.nan_to_num(speeds - medians(speeds))
+    # An upper bound on any mode's amplitude, which spares a calm grid the Fourier transform.
     if speeds.std(axis=0).max() * rate / TURN < share * LEAST_FREQUENCY_SWING / 2:
         return None
     size = 4 * len(speeds)

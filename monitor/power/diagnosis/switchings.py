@@ -59,8 +59,6 @@ class Switchings:
         """Screen the pairs with one branch by their exact signatures, which for close branches don't add."""
         others = np.flatnonzero(np.arange(len(self.branches)) != place)
         cases = np.column_stack([np.minimum(others, place), np.maximum(others, place)])
-        if not len(cases):
-            return []
         signatures = whitener @ self._switching.signatures(cases)
         odds = match(white @ signatures, (signatures**2).sum(axis=0), 1.0, SCREEN_SPREAD).log_odds
         odds += self.priors.branches[self.branches[cases]].sum(axis=1)
@@ -106,8 +104,6 @@ class Switchings:
     def _log_prior(self, branches: Ints) -> float:
         """One branch goes first, and takes each of the others with it."""
         ends, usual = self.response.grid.ends, self.priors.usual_branches
-        if len(branches) == 1:
-            return float(self.priors.branches[branches[0]])
         total = 1e-300
         for first in branches:
             others, near = branches[branches != first], (ends[:, :, None] == ends[first]).any(axis=(1, 2))
@@ -124,8 +120,6 @@ def possible_branches(response: Response, priors: Priors) -> Ints:
 def nearby_branches(response: Response, priors: Priors, white: Floats, whitener: Floats) -> Ints:
     """List the branches that could have switched. On a large grid, keep those whose direction fits best."""
     possible = possible_branches(response, priors)
-    if len(possible) <= MOST_BRANCHES:
-        return possible
     directions = whitener @ response.transfers[0][:, possible]
     directions /= np.maximum(np.linalg.norm(directions, axis=0), 1e-300)
     fits = white @ directions

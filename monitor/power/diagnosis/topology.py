@@ -25,8 +25,8 @@ from monitor.power.physics.operating_point import (
 from monitor.power.physics.response import Response
 
 STALE = 4.0  # log odds: a case is far more often out of date than a line opens within one window
-CERTAINTY = 0.9  # that some branch is in the wrong state, from which the likeliest is switched,
-LOCATED = 0.5  # if it has this probability itself
+# The likeliest branch is switched if some branch is wrong with the first probability, and this one with the second.
+CERTAINTY, LOCATED = 0.9, 0.5
 MOST_ROUNDS = 8
 MOST_FAR_ENDS = 400  # angle channels; more see enough without the far ends of their lines
 
@@ -36,14 +36,11 @@ def corrected_topology(case: Grid, buses: Ints, angles: Floats, currents: Curren
     grid = case
     for _ in range(MOST_ROUNDS):
         verdict = wrong_states(grid, buses, angles, currents)
-        if verdict.probability(Cause.SWITCHING) < CERTAINTY:
+        wrong = [branch for branch in verdict.likeliest_switching() if verdict.corridor(grid, branch) >= LOCATED]
+        if verdict.probability(Cause.SWITCHING) < CERTAINTY or not wrong:
             break
         closed = grid.closed.copy()
-        closed[[branch for branch in verdict.likeliest_switching() if verdict.corridor(grid, branch) >= LOCATED]] ^= (
-            True
-        )
-        if np.array_equal(closed, grid.closed):
-            break
+        closed[wrong] ^= True
         grid = flow.switched(case, closed)
     return grid.closed.copy()
 

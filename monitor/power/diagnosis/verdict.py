@@ -15,7 +15,9 @@ LINE_CAUSES = (Cause.SWITCHING, Cause.RECLOSING)
 
 
 @dataclass(frozen=True)
-class Explanation:
+class ProbableCause:
+    """One explanation of a change: what happened, where, and how likely that is."""
+
     cause: Cause
     elements: tuple[int, ...]
     probability: float
@@ -26,13 +28,13 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Verdict:
-    explanations: tuple[Explanation, ...]
+    explanations: tuple[ProbableCause, ...]
     """Best first."""
 
     @classmethod
-    def merged(cls, variants: Iterable[Explanation]) -> "Verdict":
+    def merged(cls, variants: Iterable[ProbableCause]) -> "Verdict":
         """Add up the variants of each explanation. It keeps the sizes of the likeliest."""
-        found: dict[tuple[Cause, tuple[int, ...]], Explanation] = {}
+        found: dict[tuple[Cause, tuple[int, ...]], ProbableCause] = {}
         for each in sorted(variants, key=lambda each: -each.probability):
             known = found.get((each.cause, each.elements), replace(each, probability=0.0))
             found[each.cause, each.elements] = replace(known, probability=known.probability + each.probability)
@@ -41,7 +43,7 @@ class Verdict:
     def probability(self, *causes: Cause) -> float:
         return sum(each.probability for each in self.of(*causes))
 
-    def of(self, *causes: Cause) -> list[Explanation]:
+    def of(self, *causes: Cause) -> list[ProbableCause]:
         return [each for each in self.explanations if each.cause in causes]
 
     def buses(self, count: int) -> Floats:

@@ -11,12 +11,13 @@ from monitor.power.diagnosis.likelihood import Cause, Change, Hypothesis, Likeli
 from monitor.power.diagnosis.pre_event import PreEventModel
 from monitor.power.diagnosis.priors import Priors
 from monitor.power.diagnosis.search import Search, Weighed
-from monitor.power.diagnosis.verdict import Explanation, Verdict
+from monitor.power.diagnosis.verdict import ProbableCause, Verdict
 from monitor.power.physics.angles import FREE, centred, membership, together
 from monitor.power.physics.grid import Grid, components, hops
 
 CLOCK_SHARE, UNKNOWN_SHARE = 0.1, 0.01  # of sudden changes
 CLOCK_SPREAD = 3.0  # times the jump that is seen: a jump's size has no natural scale
+ROUNDING = 1e-9  # of a norm: a difference below this share of it is none
 MOST_CHANNELS = 160  # that one decision uses; the far side of a large grid adds time, and no evidence
 
 
@@ -41,7 +42,7 @@ def weigh(
     earlier = [priors.known.get((e.cause, e.elements), -np.inf) - usual[e.cause, e.elements] for e, _ in weighed]
     probabilities = posterior(np.array([odds for _, odds in weighed]) + np.logaddexp(0, earlier))
     return Verdict.merged(
-        Explanation(each.cause, each.elements, probability, float(each.power.real), float(each.power.imag))
+        ProbableCause(each.cause, each.elements, probability, float(each.power.real), float(each.power.imag))
         for (each, _), probability in zip(weighed, probabilities.tolist(), strict=True)
     )
 
@@ -90,8 +91,9 @@ def _without_physics(likelihood: Likelihood, calm: float) -> list[Hypothesis]:
     angles = centred(change.angles, likelihood.islands)
     anywhere = response.sensitivity[:, : response.count] * (response.islands >= 0)
     for factors in (anywhere, anywhere * grid.rating, np.eye(count)):
-        scale = np.linalg.norm(angles) / max(float(np.linalg.norm(centred(factors, likelihood.islands))), 1e-300)
-        found.append(_plain(Cause.UNKNOWN, np.log(UNKNOWN_SHARE), scale * factors))
+        # No injection moves channels apart that are all on one bus.
+        if (size := np.linalg.norm(centred(factors, likelihood.islands))) > ROUNDING * np.linalg.norm(factors):
+            found.append(_plain(Cause.UNKNOWN, np.log(UNKNOWN_SHARE), np.linalg.norm(angles) / size * factors))
     return found
 
 

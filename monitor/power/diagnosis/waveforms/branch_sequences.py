@@ -147,7 +147,7 @@ class _Branches:
                 gains.append((timeline.step(time), change))
                 terms.append(Term(timeline.blip(time), (change @ self._voltage[..., None])[..., 0], 1.0))
                 away = away + timeline.step(time) * (_openness(to) - _openness(state))
-            if to == BranchState.ONE_POLE != state:
+            if to == BranchState.ONE_POLE and state != BranchState.ONE_POLE:
                 until = next((t.middle for t in timeline.transients if t.start > transient.start), np.inf)
                 stopped = (self._gains[to] @ self._voltage[..., None])[..., 0]
                 terms.append(Term(timeline.pulse(time, until), stopped, ONE_POLE_SPREAD))

@@ -126,7 +126,7 @@ class WaveformErrors:
         steps = basis @ np.array([timeline.step(time) for time in edges]).T
         kernel, sizes = steps @ steps.T + 4 * self._kernel, np.ptp(self._detrended(), axis=0)
         anywhere = _spread(direct)
-        scale = np.median(sizes**2 / np.maximum(np.diag(anywhere), 1e-300))
+        scale = np.median(sizes**2 / np.diag(anywhere))
         return [np.kron(kernel, scale * anywhere), np.kron(kernel, scale * anywhere / 10 + np.diag(sizes**2) / 10)]
 
     def one_pmu(self) -> list[Floats]:

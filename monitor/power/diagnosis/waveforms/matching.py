@@ -123,7 +123,7 @@ class Matcher:
                 whitened[key] = (self._response(waveform).reshape(-1, len(white)) @ white.T).reshape(-1, 2, len(white))
             return _combined(whitened[key], self._ports.searchsorted(ports), currents)
 
-        since = np.maximum(self._projection.timeline.cells - self._projection.timeline.transients[0].middle, 0)
+        since = self._projection.timeline.cells - self._projection.timeline.transients[0].middle
         for each in self._candidates:
             voltage = self._dynamics.voltage[self._dynamics.port_buses[each.ports]][..., None]
             steps = [(waveform, (gain @ voltage)[..., 0]) for waveform, gain in each.gains]
@@ -204,6 +204,7 @@ def _fitted(each: Sequences, columns: Floats, residual: Floats, extra: int) -> l
     for group, start, stop in zip(each.sized, starts, starts[1:], strict=False):
         scales[:, start:stop] = np.reshape(group.most, (-1, 1)) / 3
     means, spreads = 0 * scales, unit_spreads * scales
+    # An unknown size sets the scale of its own prior, so it is fitted twice before the pass that gives the density.
     for last in (False, False, True)[0 if each.sized else 2 :]:
         pulled = (gram @ means[..., None])[..., 0]
         energy = np.vecdot(residual, residual) - np.vecdot(means, 2 * seen - pulled)
@@ -239,7 +240,7 @@ def _linear(gram: Floats, seen: Floats, energy: Floats, spreads: Floats, count: 
     """
     inner = gram * spreads[:, :, None] * spreads[:, None, :] + np.eye(gram.shape[-1])
     solved = np.linalg.solve(inner, (seen * spreads)[..., None])[..., 0]
-    left = np.maximum(energy - np.vecdot(solved, seen * spreads), 0)
+    left = energy - np.vecdot(solved, seen * spreads)
     return solved * spreads, log_student(left, count, TAIL_FREEDOM) - np.linalg.slogdet(inner)[1] / 2, left
 
 

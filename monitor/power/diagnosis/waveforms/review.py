@@ -12,7 +12,7 @@ from monitor.core.clock import SECOND, Micros
 from monitor.core.signatures import posterior
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import RULED_OUT, Priors
-from monitor.power.diagnosis.verdict import LINE_CAUSES, Explanation, Verdict
+from monitor.power.diagnosis.verdict import LINE_CAUSES, ProbableCause, Verdict
 from monitor.power.diagnosis.waveforms.branch_sequences import branch_sequences
 from monitor.power.diagnosis.waveforms.bus_sequences import bus_sequences
 from monitor.power.diagnosis.waveforms.errors import Projection, WaveformErrors
@@ -98,9 +98,8 @@ class Reviewer:
         order = order[islands[signals.bus[order]] == islands[signals.bus[order[0]]]]
         region = np.argsort(hops(grid, signals.bus[order[:CENTRES]]), kind="stable")[:MOST_BUSES]
         machines = np.flatnonzero((grid.rating > 0) & (islands == islands[region[0]]))
-        region = np.append(
-            region, machines[hops(grid, region[:1])[machines].argmin()]
-        )  # the simulation needs a machine
+        # The simulation needs a machine, so the nearest one is added.
+        region = np.append(region, machines[hops(grid, region[:1])[machines].argmin()])
         buses, angles = recording.currents.with_far_ends(grid, recording.buses, recording.angles)
         known = np.isfinite(angles) & (islands[buses] >= 0)
         priors = Priors.usual(grid, buses[known], buses[:0])
@@ -138,7 +137,7 @@ class Reviewer:
                 transients, matcher, fits = [*transients, reclosing], other, refitted
         whole = stop >= self._waveforms.times[-1] - UNSEEN
         rivals = matcher.without_physics()
-        explanations = [*map(self._explanation, fits), *(Explanation(cause, (), 0.0) for cause, _, _ in rivals)]
+        explanations = [*map(self._explanation, fits), *(ProbableCause(cause, (), 0.0) for cause, _, _ in rivals)]
         log_priors = np.array([fit.log_prior for fit in fits] + [prior for _, prior, _ in rivals])
         densities = np.array([fit.log_odds - fit.log_prior for fit in fits] + [density for *_, density in rivals])
         densities -= densities[: len(fits)].max()
@@ -196,14 +195,14 @@ class Reviewer:
             return RULED_OUT
         return DEAD_LINE if seen < 0 and fit.sequences.cause == Cause.SWITCHING else 0.0
 
-    def _explanation(self, fit: Fit) -> Explanation:
+    def _explanation(self, fit: Fit) -> ProbableCause:
         cause, element = fit.sequences.cause, fit.elements[0]
         if cause == Cause.TAP:
-            return Explanation(cause, (int(self._grid.ends[element, 0]),), 0.0)
+            return ProbableCause(cause, (int(self._grid.ends[element, 0]),), 0.0)
         if cause not in (Cause.LOAD, Cause.GENERATOR):
-            return Explanation(cause, fit.elements, 0.0)
+            return ProbableCause(cause, fit.elements, 0.0)
         power = self._grid.voltage[element] * np.conj(fit.lasting_current)
-        return Explanation(cause, fit.elements, 0.0, float(power.real), float(power.imag))
+        return ProbableCause(cause, fit.elements, 0.0, float(power.real), float(power.imag))
 
 
 def _log_odds_of_none(fits: list[Fit]) -> float:
@@ -212,13 +211,13 @@ def _log_odds_of_none(fits: list[Fit]) -> float:
     return float(STEEPNESS * np.log(fits[0].misfit / POOR_FIT + 1e-9)) if len(places) > 2 else -np.inf
 
 
-def _odds(explanations: list[Explanation], log_priors: Floats, densities: Floats, temperature: float) -> Floats:
+def _odds(explanations: list[ProbableCause], log_priors: Floats, densities: Floats, temperature: float) -> Floats:
     """`densities` are against the best fit's. How well noise alone fits does not depend on the machines."""
     return log_priors + densities / np.where([each.cause == Cause.NOTHING for each in explanations], 1, temperature)
 
 
 def _later_odds(
-    explanations: list[Explanation], log_priors: Floats, densities: Floats, carried: dict[Place, float]
+    explanations: list[ProbableCause], log_priors: Floats, densities: Floats, carried: dict[Place, float]
 ) -> Floats:
     """Keep each line near its `carried` probability, and share that among the sequences that it could have had."""
     odds, causes = log_priors + densities / LATER_TEMPERATURE + np.log(LEAST_CARRIED), [e.cause for e in explanations]
@@ -244,5 +243,5 @@ def _by_place(verdict: Verdict) -> dict[Place, float]:
     return dict(sorted(chances.items(), key=lambda entry: -entry[1]))
 
 
-def _place(explanation: Explanation) -> Place:
+def _place(explanation: ProbableCause) -> Place:
     return explanation.cause in LINE_CAUSES, explanation.elements

@@ -55,6 +55,11 @@ class Waveforms:
     def times(self) -> Floats:
         return np.arange(len(self.values), dtype=np.float64) * self.interval
 
+    @property
+    def _rise(self) -> float:
+        """How long a step seems to take: no less than the time between two frames."""
+        return max(RISE, self.interval)
+
     @cached_property
     def _scales(self) -> Floats:
         powers = np.vander(self.times, 3)
@@ -110,8 +115,8 @@ class Waveforms:
     def _timed(self, peak: float) -> Transient:
         """Fit one step near the peak, and then two."""
         edges = peak + np.arange(-LONGEST_FAULT, LONGEST_FAULT, 0.01)
-        close = np.abs(edges - peak) <= 2 * RISE
-        gram, fits, _ = self._fits(edges[close], peak, 2 * RISE + REACH)
+        close = np.abs(edges - peak) <= 2 * self._rise
+        gram, fits, _ = self._fits(edges[close], peak, 2 * self._rise + REACH)
         middle = float(edges[close][np.argmax(np.diag(fits) / np.diag(gram))])
         gram, fits, energy = self._fits(edges, peak, LONGEST_FAULT + REACH)
         own, apart = np.diag(gram), edges - edges[:, None]
@@ -139,7 +144,7 @@ class Waveforms:
         return shapes.T @ shapes + 1e-9 * np.eye(len(edges)), seen @ seen.T, float(np.sum(values**2))
 
     def _step(self, lags: Floats) -> Floats:
-        return np.asarray(np.clip(lags / max(RISE, self.interval) + 0.5, 0, 1))
+        return np.asarray(np.clip(lags / self._rise + 0.5, 0, 1))
 
 
 def _unwrapped(angles: Floats) -> Floats:
