@@ -11,10 +11,10 @@ import numpy as np
 from monitor.c37118.channels import Assignment, ChannelRow, assign, pmu_sensors, rows_by_name, stations
 from monitor.c37118.configuration import Configuration
 from monitor.c37118.data import Measurements
-from monitor.c37118.link import TICK_SECONDS, News, follow
+from monitor.c37118.link import News, follow
 from monitor.c37118.quality import CLOCK_ERROR
 from monitor.c37118.sampling import Sampler
-from monitor.c37118.session import Complaint
+from monitor.c37118.session import TICK_SECONDS, Complaint
 from monitor.c37118.sources import Source
 from monitor.core.clock import SECOND
 from monitor.core.errors import InputError
@@ -77,7 +77,7 @@ class Bridge:
         elif sampler := self._samplers.get(source):
             readings, withheld = sampler.read(news)
             for reason, sensors in withheld.items():
-                self._warn(f"values are withheld: {reason}", source, sensors)
+                self._warn(f"values are withheld: {reason}", source, sensors=_some(sensors))
             if self._rate:
                 phase = readings.times % SECOND * self._rate / SECOND
                 readings = readings[np.abs(phase - phase.round()) <= self._rate / SECOND]
@@ -134,9 +134,9 @@ class Bridge:
         if any(rate % self._rate for rate in rates) if self._rate else len(rates) > 1:
             log.warning("some frames will lack sensors; set --rate to divide all of these", rates=sorted(rates))
 
-    def _warn(self, text: str, source: Source, sensors: Sequence[str] = ()) -> None:
+    def _warn(self, text: str, source: Source, **details: str) -> None:
         if self._throttle.allows(source, text):
-            log.warning(text, source=source.name, **({"sensors": _some(sensors)} if sensors else {}))
+            log.warning(text, source=source.name, **details)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -50,7 +50,7 @@ class Feed(NamedTuple):
     row: ChannelRow
     station: Station
     phasor: int
-    """Counted through the whole stream."""
+    """Counted through the whole stream. A frequency does not use it."""
 
 
 @dataclass

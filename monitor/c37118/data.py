@@ -42,9 +42,12 @@ class _Numbers:
         floats = (first.astype(np.uint32) << 16 | words[:, self._last]).view(np.float32).astype(np.float64)
         if self._floating.all():
             return floats
-        signed = first.view(np.int16)
-        integers = np.where(self._unsigned, first, np.where(signed == _ABSENT, np.nan, signed))
-        return np.where(self._floating, floats, integers * self._scale + self._offset)
+        return np.where(self._floating, floats, self._as_integers(first))
+
+    def _as_integers(self, words: NDArray[np.uint16]) -> Floats:
+        signed = words.view(np.int16)
+        integers = np.where(self._unsigned, words, np.where(signed == _ABSENT, np.nan, signed))
+        return np.asarray(integers * self._scale + self._offset)
 
 
 class DataFormat:

@@ -11,11 +11,9 @@ from typing import Any, TypeAlias
 from monitor.c37118.configuration import Configuration
 from monitor.c37118.data import Measurements
 from monitor.c37118.frames import FrameParser, PmuCommand, encode_command
-from monitor.c37118.session import Complaint, Session, SessionOutput
+from monitor.c37118.session import TICK_SECONDS, Complaint, Session, SessionOutput
 from monitor.c37118.sources import Source
 
-TICK_SECONDS = 2.0
-"""How long a PMU gets to answer, and to be silent, before it is asked again. A slow stream gets three frames' time."""
 SILENT_TICKS = 3
 """After so many the connection is made afresh, since TCP alone doesn't notice a cut cable."""
 FIRST_RETRY_SECONDS = 0.1
@@ -51,29 +49,29 @@ async def _keep(source: Source, ports: "_Ports", listener: Listener) -> None:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error) or "no answer"
             listener(source, Complaint(f"connecting again: {cause}"))
-        worked = time.monotonic() - began > LAST_RETRY_SECONDS
-        delay = FIRST_RETRY_SECONDS if worked else min(2 * delay, LAST_RETRY_SECONDS)
-        await asyncio.sleep(delay)
+        await asyncio.sleep(delay := retry_delay(delay, lasted=time.monotonic() - began))
+
+
+def retry_delay(previous: float, lasted: float) -> float:
+    """Back off exponentially while attempts fail at once, and start over after one that lasted. All are in s."""
+    return FIRST_RETRY_SECONDS if lasted > LAST_RETRY_SECONDS else min(2 * previous, LAST_RETRY_SECONDS)
 
 
 async def _converse(source: Source, ports: "_Ports", listener: Listener) -> None:
     inbox: _Inbox = asyncio.Queue()
-    session, patience = Session(source.idcode, source.configuration), TICK_SECONDS
+    session = Session(source.idcode, source.configuration)
     async with _connected(source, ports, inbox) as send:
 
         def act(outputs: Sequence[SessionOutput]) -> None:
-            nonlocal patience
             for output in outputs:
                 if isinstance(output, PmuCommand):
                     send(encode_command(output, source.idcode, int(time.time())))
-                    continue
-                if isinstance(output, Configuration):
-                    patience = max(TICK_SECONDS, 3 / (output.rate or 1))
-                listener(source, output)
+                else:
+                    listener(source, output)
 
         async def until_tick() -> None:
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(session.tick_seconds):
                     while isinstance(arrival := await inbox.get(), tuple):
                         parser, skipped = arrival[0], arrival[0].skipped
                         act(session.receive(parser.feed(arrival[1])))

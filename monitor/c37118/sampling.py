@@ -34,7 +34,10 @@ class Sampler:
     @np.errstate(invalid="ignore")
     def read(self, measurements: Measurements) -> tuple[Readings, dict[str, list[str]]]:
         """Return readings in time order and the sensors' units, and the sensors withheld for each reason."""
-        phasors = measurements.phasors()[:, self._phasors] * self._turns
+        phasors = measurements.phasors()
+        if not phasors.size:  # the stream has only frequencies
+            phasors = np.zeros((len(phasors), 1), complex)
+        phasors = phasors[:, self._phasors] * self._turns
         reasons = {reason: mask[:, self._pmus] for reason, mask in objections(measurements, self._clock_error).items()}
         flagged = np.logical_or.reduce(list(reasons.values()))
         live = self._live(np.where(flagged | ~np.isfinite(phasors), 0, np.abs(phasors)))
@@ -49,9 +52,11 @@ class Sampler:
             readings = readings[np.unique(readings.times, return_index=True)[1]]
         if live.all():
             return readings, {}
-        reasons["the voltage is off or absent"] = ~live & ~flagged
+        return readings, self._withheld(reasons | {"the voltage is off or absent": ~live & ~flagged})
+
+    def _withheld(self, reasons: dict[str, Mask]) -> dict[str, list[str]]:
         withheld = {reason: np.flatnonzero(mask.any(axis=0)) for reason, mask in reasons.items() if mask.any()}
-        return readings, {reason: [self.sensors[column] for column in columns] for reason, columns in withheld.items()}
+        return {reason: [self.sensors[column] for column in columns] for reason, columns in withheld.items()}
 
     def _live(self, magnitudes: Floats) -> Mask:
         live = np.empty(magnitudes.shape, dtype=bool)

@@ -10,6 +10,8 @@ from monitor.c37118.data import DataFormat, Measurements
 from monitor.c37118.frames import Frame, FrameType, PmuCommand, ProtocolError
 from monitor.c37118.quality import CONFIGURATION_CHANGE
 
+TICK_SECONDS = 2.0
+"""How long a PMU gets to answer, and to be silent, before it is asked again."""
 HELD_FRAMES = 256
 """Data frames kept while the configuration is asked for: two seconds at the highest rate, and at most 16 MiB."""
 REQUESTS_A_TICK = 4
@@ -38,6 +40,8 @@ class Session:
     def __init__(self, idcode: int, preferred: FrameType = FrameType.CONFIGURATION_2) -> None:
         self.silent_ticks = 0
         """Calls of `tick` in a row that found no new measurements."""
+        self.tick_seconds = TICK_SECONDS
+        """How long to wait between calls of `tick`. A slow stream gets the time of three frames."""
         self._idcode = idcode
         self._kinds = sorted(_REQUESTS, key=lambda kind: kind is not preferred)
         self._reader = ConfigurationReader()
@@ -51,7 +55,7 @@ class Session:
         return [PmuCommand.STOP, *self._ask()]
 
     def tick(self) -> list[SessionOutput]:
-        """Call this every few seconds. Commands get lost and PMUs restart, so silence starts the exchange again."""
+        """Start the exchange again if no data came since the last call, because commands get lost and PMUs restart."""
         self.silent_ticks = 0 if self._flowing else self.silent_ticks + 1
         self._flowing, self._requests = False, 0
         if not self.silent_ticks:
@@ -91,10 +95,11 @@ class Session:
             return [Complaint(str(error))]
         if configuration is None or (self._current and configuration == known):
             return []
-        outputs: list[SessionOutput] = [] if self._current else [PmuCommand.START]
+        outputs: list[SessionOutput] = [PmuCommand.START]
         before = self._layout
         if self._layout is None or configuration != known:
             self._layout = DataFormat(configuration)
+            self.tick_seconds = max(TICK_SECONDS, 3 / (configuration.rate or 1))
             outputs.append(configuration)
         # After a change, only a new size shows that a held frame is not from before it.
         certain = before is not None and (before is self._layout or before.size != self._layout.size)

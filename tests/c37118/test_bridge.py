@@ -4,12 +4,13 @@ import asyncio
 import socket
 import threading
 from contextlib import closing
+from itertools import accumulate
 
 import numpy as np
 import pytest
 
 from monitor import InputError
-from monitor.c37118 import bridge, link
+from monitor.c37118 import bridge, link, session
 from monitor.c37118.bridge import Bridge
 from monitor.c37118.channels import read_channels
 from monitor.c37118.frames import FrameParser
@@ -54,9 +55,9 @@ def bridged(addresses, values, names=("NORTH",)):
     return topic
 
 
-def offline(names, *streams, table=None, **options):
+def offline(names, *streams, table=None, site=None, **options):
     """Feed a bridge each stream's configuration and then its frames, without sockets."""
-    topic, site = Topic(), site_of(*names)
+    topic, site = Topic(), site or site_of(*names)
     sources = parse_sources([f"tcp://127.0.0.1:{n + 1}/7" for n in range(len(streams))])
     relay = Bridge(site, sources, topic.send, table and read_channels(table, site), **options)
     for source, frames in zip(sources, streams, strict=True):
@@ -77,7 +78,7 @@ def free_port(opened):
 
 @pytest.fixture
 def quick(monkeypatch):
-    monkeypatch.setattr(link, "TICK_SECONDS", 0.3)
+    monkeypatch.setattr(session, "TICK_SECONDS", 0.3)
     monkeypatch.setattr(bridge, "START_SECONDS", 0.3)
 
 
@@ -201,6 +202,7 @@ def test_a_listing_becomes_a_table_once_its_sensors_are_filled_in(tmp_path):
         listed = asyncio.run(survey(sources, PATIENCE))
         rows = [row for row in listed if row["unit"] == "V"]
         assert [row["channel"][0] for row in listed if row["unit"] == "A"] == ["I"]
+        assert [row["source"] for row in rows] == ["", "", first.address, first.address, "", "", second.address]
         write_rows(tmp_path / "channels.csv", [row | {"sensor": f"s{n}"} for n, row in enumerate(rows)])
         site, topic, stop = site_of(*(f"s{n}" for n in range(7))), Topic(), asyncio.Event()
 
@@ -338,3 +340,38 @@ def test_bytes_that_are_no_frame_are_warned_of(caplog):
     with Device(stream, [[b"noise", stream.data(0)]]) as device:
         bridged([device.address], 1)
     assert "bytes were dropped" in str(warnings(caplog))
+
+
+@pytest.mark.parametrize("phasors", [("VA", "VB"), ("IA",), ()])
+def test_a_frequency_needs_no_obvious_voltage_nor_any_phasor(phasors):
+    site = Site("power", "grid", "UTC", "default", (Sensor("NORTH", SensorKind.FREQUENCY, "1", "Hz", 1),))
+    stream = Stream([Station("NORTH", phasors=phasors)])
+    assert offline((), [stream.configuration(), stream.data(0)], site=site) == {"NORTH": {0: pytest.approx(60.025)}}
+
+
+def test_retries_slow_down_to_one_in_five_seconds_and_are_quick_again_after_a_good_connection():
+    delays = accumulate([0, 0, 0, 0, 0, 0, 0, 3600, 0], link.retry_delay, initial=0.1)
+    assert list(delays) == [0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 5, 5, 0.1, 0.2]
+
+
+def test_a_udp_port_is_given_up_with_its_last_source():
+    async def listen_and_bind_again():
+        await survey(parse_sources([f"{device.address}?listen={port}"]), PATIENCE)
+        await asyncio.sleep(0)
+        return free_port(udp_socket(port))
+
+    port = free_port(udp_socket())
+    with Device(Stream(), [[Stream().data(0)]], data_port=port) as device:
+        assert asyncio.run(listen_and_bind_again()) == port
+
+
+def test_a_listing_of_a_source_with_no_phasors_is_refused():
+    stream = Stream([Station("NORTH", phasors=())])
+    with Device(stream, [[stream.data(0)]]) as device, pytest.raises(InputError, match="have no phasors"):
+        asyncio.run(survey(parse_sources([device.address]), PATIENCE))
+
+
+@pytest.mark.parametrize("step", ["data._Numbers._as_integers", "sampling.Sampler._withheld"])
+def test_good_floating_point_frames_skip_the_steps_for_integers_and_flags(monkeypatch, step):
+    monkeypatch.setattr(f"monitor.c37118.{step}", lambda *_: pytest.fail(f"{step} was called"))
+    assert offline(["NORTH"], [Stream().configuration(), Stream().data(0)]).angles("NORTH") == [0.5]

@@ -268,3 +268,21 @@ def test_complaints_name_a_missing_fragment_and_a_frame_of_another_size():
     first, _, *rest = FrameParser().feed(Stream().configuration(CFG3, fragment=10))
     assert "fragment" in Session(7).receive([first, *rest])[0].text
     assert "doesn't fit" in hear(running(Stream()), Stream([Station("A"), Station("B")]).data(1))[0].text
+
+
+def test_a_configuration_with_bytes_left_over_is_refused():
+    (whole,) = FrameParser().feed(Stream().configuration())
+    (complaint,) = hear(Session(7), frame(CFG2, 7, whole.body + bytes(2)))
+    assert "goes on after" in complaint.text
+
+
+def test_a_damaged_length_does_not_hold_up_the_next_frame():
+    first, second, third = map(Stream().data, range(3))
+    found = FrameParser().feed(first + second[:2] + b"\xff" + second[3:] + third)
+    assert [one.encode() for one in found] == [first, third]
+
+
+@pytest.mark.parametrize(("rate", "seconds"), [(30, 2), (-10, 30)])
+def test_a_stream_may_be_silent_for_two_seconds_or_for_three_frames(rate, seconds):
+    hear(session := Session(7), Stream(rate=rate).configuration())
+    assert session.tick_seconds == pytest.approx(seconds)
