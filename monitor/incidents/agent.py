@@ -20,10 +20,9 @@ def run_agent(correlator: Correlator, connection: Connection, stop: Signal) -> N
     with Publisher(connection) as publisher:
         correlator.recall(read_events(connection))
         for event in read_events(connection, follow=True, stop=stop):
-            if incidents := correlator.take(event):
-                for incident in incidents:
-                    publisher.announce(incident)
-                publisher.flush()
+            for incident in correlator.take(event):
+                publisher.announce(incident)
+            publisher.flush()
 
 
 def metrics_app(correlator: Correlator) -> web.Application:

@@ -68,10 +68,9 @@ def read_valves(source: TableSource, networks: Mapping[str, Assets]) -> list[Val
 
 def load_rules(path: Path) -> list[Rule]:
     """Run a Python file of the user's, and return the functions in its list `RULES`."""
+    program = str(existing_file(path, "rules file"))
     try:
-        rules = runpy.run_path(str(existing_file(path, "rules file"))).get("RULES")
-    except InputError:
-        raise
+        rules = runpy.run_path(program).get("RULES")
     except Exception as error:
         raise InputError(f"the rules file {path} fails: {type(error).__name__}: {error}") from error
     if not isinstance(rules, list | tuple) or not all(hasattr(rule, "__name__") and callable(rule) for rule in rules):

@@ -34,10 +34,8 @@ def shortages(city: City, network: str, out: frozenset[Asset]) -> tuple[Shortage
     sources = [node for node in city.nodes(network) if city.node(node).source]
     lost = {asset for asset, _ in city.reach(sources)} - {asset for asset, _ in city.reach(sources, out)} - out
     parts = []
-    for seed in sorted(lost):
-        if seed not in lost:
-            continue
-        part, frontier = set(), [seed]
+    while lost:
+        part, frontier = set(), [min(lost)]
         while frontier:
             if (asset := frontier.pop()) in lost:
                 lost.remove(asset)

@@ -181,3 +181,25 @@ def test_the_city_holds_only_the_present_candidates_of_its_own_networks_anomalie
     assert not city.note(replace(leak, source="/water/village"))
     city.note(story.end(leak))
     assert (city.anomalies(), leak.subject in city.graph) == ([], False)
+
+
+def test_either_table_alone_is_enough_for_an_agent(tmp_path):
+    VALVES.to_csv(valves := tmp_path / "valves.csv", index=False)
+    (feeds := tmp_path / "feeds.csv").write_text("network,link,supply_network,supply_node\ntown,P1,grid,spur\n")
+    story = Story()
+    events = story.trip("b-spur"), story.begin("town", "leak", {"z": 1.0})
+    for tables, rule in (((feeds, None), "supply_at_risk"), ((None, valves), "leak_isolation")):
+        agent = build_correlator(NETWORKS, *tables, [])
+        assert {incident.finding.evidence["rule"] for event in events for incident in agent.take(event)} == {rule}
+
+
+def test_a_rules_file_that_is_absent_is_not_said_to_fail(tmp_path):
+    with pytest.raises(InputError, match=r"^the rules file \S+ does not exist$"):
+        load_rules(tmp_path / "rules.py")
+
+
+def test_an_outage_is_not_blamed_for_a_supply_that_the_model_has_cut_off():
+    links = tuple(replace(link, out_of_service=link.id == "b-spur") for link in NETWORKS["grid"].links)
+    networks = NETWORKS | {"grid": replace(NETWORKS["grid"], links=links)}
+    agent = Correlator(City(networks, correlator(feeds=[("P1", "spur")]).city.dependencies), SHIPPED_RULES)
+    assert (agent.take(Story().trip("G-a")), agent.failing) == ([], set())

@@ -194,3 +194,22 @@ def test_a_plot_that_fails_says_so_and_the_next_is_tried(monkeypatch, error, rem
     for event in (raised("leak", {"z": 1}), raised("leak", {"x": 1})):
         until(lambda event=event: remark in plots.of([event], TOWN).remark, remark, 5)
     assert "start the console with the model" in plots.of([event], NetworkView.without_model("/water/town")).remark
+
+
+def test_an_event_is_news_only_once_and_an_unknown_subject_has_no_anomaly():
+    board, event = board_with(), raised("leak", {"z": 1})
+    assert board.anomaly(event.subject) is None
+    assert [board.take_event(event, NOON) for _ in range(2)] == [True, False]
+
+
+def test_an_event_alone_puts_its_network_on_the_page_but_an_incident_has_none_of_its_own():
+    board = board_with()
+    for event in (raised("outage", {"a-b": 1}), raised("incident", {"town/P1": 1})):
+        board.take_event(event, NOON)
+    assert [coverage.network.name for coverage in board.coverages(NOON)] == ["town", "grid"]
+
+
+def test_an_anomaly_that_the_worker_has_yet_to_count_is_not_said_to_be_missing():
+    board = board_with(status(TOWN, NOON, open_anomalies=0))
+    board.take_event(raised("leak", {"z": 1}), NOON)
+    assert [(coverage.level, coverage.unseen) for coverage in board.coverages(NOON + MINUTE)] == [("good", 0)]

@@ -3,6 +3,7 @@ import json
 import subprocess
 from dataclasses import replace
 
+import openpyxl
 import pytest
 
 from monitor import InputError
@@ -57,6 +58,8 @@ def test_models_choose_the_networks_and_one_with_no_event_is_an_error():
     assert list(selected([LEAK, outage, advice], ["town"])) == [LEAK, advice]
     with pytest.raises(InputError, match="no event is about village; they are about grid, town"):
         list(selected([LEAK, outage], ["town", "village"]))
+    with pytest.raises(InputError, match="there are none at all"):
+        list(selected([], ["town"]))
 
 
 def test_geojson_places_the_last_word_on_each_anomaly_in_degrees(tmp_path):
@@ -106,3 +109,19 @@ def test_a_workbook_is_refused_rather_than_cut_short(tmp_path, monkeypatch):
     monkeypatch.setattr("monitor.web.export.tables.MOST_SHEET_ROWS", 1)
     with pytest.raises(InputError, match="can't hold 2 events"):
         write_workbook(tmp_path / "events.xlsx", [LEAK, cleared(LEAK)])
+
+
+def test_a_workbook_has_text_as_text_in_columns_that_are_wide_enough(tmp_path):
+    write_workbook(tmp_path / "events.xlsx", [raised("outage", {"=1+1": 1})])
+    sheet = openpyxl.load_workbook(tmp_path / "events.xlsx")["Events"]
+    cells = {title.value: cell for title, cell in sheet.columns}
+    assert (cells["element"].value, cells["element"].data_type, cells["cause"].value) == ("=1+1", "s", None)
+    widths = [each.width for each in sheet.column_dimensions.values() for _ in range(each.min, each.max + 1)]
+    # A spreadsheet shows a time that doesn't fit as ####.
+    assert widths[cells["time (UTC)"].column - 1] > len("2025-07-01 12:00:00.000")
+    assert widths[cells["kind"].column - 1] > len("sensor_fault")
+
+
+def test_a_workbook_that_cannot_be_made_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"can't write \S+events\.xlsx"):
+        write_workbook(tmp_path / "absent" / "events.xlsx", [LEAK])

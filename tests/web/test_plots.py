@@ -18,11 +18,12 @@ from monitor.web.view.detail import Detail, plot_readings
 from monitor.web.view.expectation import compare, window_of
 from monitor.web.view.network import NetworkView
 from monitor.web.view.plots import timeline
-from monitor.web.view.words import duration, figure, percent
+from monitor.web.view.words import duration, figure, local_time, percent
 from tests.incidents.town import GRID, TOWN
-from tests.web.rig import NOON, Model, districts, raised, town, updated
+from tests.web.rig import NOON, Model, cleared, districts, grid, raised, town, updated
 
 LEAK = raised("leak", {"unmapped": 1}, NOON + HOUR)
+MARKED = replace(TOWN, sensors=tuple(SensorMark(name, "pressure", "", x, 0) for x, name in enumerate("abcd")))
 TIMES = NOON + 15 * MINUTE * np.arange(-7 * 96, 2 * 96)
 
 
@@ -63,10 +64,7 @@ def test_the_model_is_not_solved_for_a_silent_sensor():
 
 
 def test_the_nearest_sensor_is_shown_even_if_it_did_not_move():
-    marks = tuple(SensorMark(name, "pressure", "", x, 0) for x, name in enumerate("abcd"))
-    comparisons = compared(
-        pressures([1, 2, 3, 0]), town(replace(TOWN, sensors=marks)), raised("leak", {"w": 1}, NOON + HOUR)
-    )
+    comparisons = compared(pressures([1, 2, 3, 0]), town(MARKED), raised("leak", {"w": 1}, NOON + HOUR))
     assert [c.sensor.name for c in comparisons] == ["c", "b", "d"]
 
 
@@ -139,7 +137,6 @@ def test_an_anomaly_that_is_nowhere_has_a_title_and_shows_the_sensors_that_moved
     events = [raised("disturbance", {}, NOON + HOUR, evidence={"cause": cause}) for cause in ("unknown", "inflow")]
     assert [AnomalyView.of([event], town()).title for event in events] == ["Readings that fit no explanation", "Inflow"]
     assert compared(pressures([0, 2, 0, 0]), town(), events[0])[0].sensor.name == "b"
-    assert compared(pressures([0, 2, 0, 0])[:0], town(), events[0]) == []
 
 
 def test_a_long_span_is_drawn_as_daily_means():
@@ -179,3 +176,62 @@ def test_the_timeline_stays_inside_its_axis_and_an_open_anomaly_reaches_its_end(
 def test_the_history_lists_what_changed_and_the_latest_event():
     events = [LEAK, updated(LEAK), updated(LEAK, acknowledged=True), updated(LEAK, acknowledged=True)]
     assert [each.news for each in Detail.of(events, town()).milestones] == ["raised", "acknowledged", "latest"]
+
+
+@pytest.mark.parametrize(
+    ("event", "network", "title"),
+    [
+        (raised("leak", {"z": 1}), town(), "Leak on pipe z"),
+        (raised("leak", {"town/z": 1}), town(), "Leak on town/z"),
+        (raised("leak", {"South": 1}), districts(), "Leak in district South"),
+        (raised("disturbance", {"a": 1}, located=False), grid(), "Disturbance, perhaps at bus a"),
+        (raised("sensor_fault", {"logger": 1}, evidence={"fault": "stuck"}), town(), "Pressure sensor logger: stuck"),
+        (raised("incident", {"town/P1": 1}, evidence={"summary": "No supply"}), town(), "No supply"),
+    ],
+)
+def test_a_title_says_what_and_where(event, network, title):
+    assert AnomalyView.of([event], network).title == title
+
+
+def test_an_anomaly_loses_its_colour_when_it_is_cleared():
+    assert [AnomalyView.of([event], town()).tone for event in (LEAK, cleared(LEAK))] == ["leak", "cleared"]
+
+
+@pytest.mark.parametrize(("after", "shown"), [(0, "14:00"), (5 * SECOND, "14:00:05"), (33_333, "14:00:00.033")])
+def test_a_time_is_as_exact_as_it_needs_to_be(after, shown):
+    assert local_time(NOON + after, town().zone) == f"2025-07-01 {shown} CEST"
+
+
+def test_an_axis_of_one_instant_has_it_at_the_start():
+    assert TimeAxis(NOON, NOON, town().zone).at(NOON) == 0
+
+
+def test_the_model_is_not_solved_for_no_readings():
+    assert compared(Readings.empty(4), NetworkView.of(Model(prediction=pytest.fail))) == []
+
+
+def test_a_nearest_sensor_that_fell_silent_comes_after_those_that_moved():
+    (readings := pressures([1, 2, 0, 0])).values[TIMES >= NOON, 3] = np.nan
+    comparisons = compared(readings, town(MARKED), raised("leak", {"w": 1}, NOON + HOUR))
+    assert [c.sensor.name for c in comparisons] == ["b", "a", "d"]
+
+
+def test_no_sensor_counts_as_nearest_on_a_map_without_real_coordinates():
+    network = town(replace(MARKED, laid_out=True))
+    comparisons = compared(pressures([1, 2, 3, 0]), network, raised("leak", {"w": 1}, NOON + HOUR))
+    assert [c.sensor.name for c in comparisons] == ["c", "b", "a"]
+
+
+def test_one_odd_reading_of_the_day_before_is_not_expected_again():
+    times = NOON + 5 * MINUTE * np.arange(-400, 100)
+    values = np.where(times == NOON - DAY + HOUR, 90.0, 40.0)[:, None].repeat(4, axis=1)
+    first, *_ = compared(Readings(times, values), town())
+    assert (first.basis, set(first.expected)) == ("the same hours of earlier days", {40})
+
+
+def test_a_plot_gives_the_shift_in_words_and_draws_the_difference_unless_a_constant_is_expected():
+    readings = Readings(TIMES, daily_cycle(TIMES) - np.outer(TIMES >= NOON, [2, 0, 0, 0]))
+    cyclic, level = (plot_readings([LEAK], town(), part)[0] for part in (readings, readings[TIMES > NOON - 2 * HOUR]))
+    assert cyclic.finding.startswith("2 cm below expected after the onset")
+    assert [list(panel.lines) for panel in cyclic.panels] == [["expected", "measured"], ["zero", "difference"]]
+    assert [list(panel.lines) for panel in level.panels] == [["expected", "measured"]]

@@ -1,5 +1,6 @@
 """The report of a replay, in a browser."""
 
+import json
 import re
 from contextlib import closing
 from dataclasses import replace
@@ -157,3 +158,32 @@ def test_coverage_counts_gaps_that_overlap_once_and_copes_with_a_single_frame():
         assert len(replay_log.between(0, HOUR)) == 0
         replay_log.detector().update(hourly(1))
         assert ReplayCoverage.of(replay_log).share == 1
+
+
+def test_one_frame_with_values_covers_nothing_of_a_day():
+    readings = hourly(25)
+    readings.values[np.arange(25) != 10] = np.nan
+    with closing(ReplayLog(MODEL)) as replay_log:
+        replay_log.detector().update(readings)
+        assert ReplayCoverage.of(replay_log).share == 0
+
+
+def map_data(html):
+    return json.loads(re.search(r'<script id="data".*?>(.*?)</script>', html)[1])
+
+
+def test_known_faults_and_a_map_are_there_only_if_there_are_any(tmp_path):
+    (log := tmp_path / "log.csv").write_text("pipe,start\np1,1970-01-02 01:00\n")
+    report(tmp_path, hourly(48), truth=log)
+    drawn = map_data((tmp_path / "report.html").read_text())
+    assert (drawn["faults"], len(drawn["drawing"]["nodes"])) == ([["link", "p1", "pipe"]], 6)
+    report(tmp_path, hourly(48), model=districts().model)
+    assert map_data((tmp_path / "report.html").read_text()) == {"drawing": None, "marks": [], "faults": []}
+
+
+def test_only_the_most_urgent_of_each_kind_have_their_readings_plotted(tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.web.report.document.MOST_PLOTTED", 1)
+    leaks = [raised("leak", {pipe: 1}, 30 * HOUR, flow_m3h=flow) for pipe, flow in (("x", 1), ("y", 9))]
+    report(tmp_path, hourly(48), [*leaks, raised("sensor_fault", {"b": 1}, 30 * HOUR)])
+    articles = re.findall(r'<article id="(.*?)"(.*?)</article>', (tmp_path / "report.html").read_text(), re.S)
+    assert [subject for subject, body in articles if "<figure" not in body] == [leaks[0].subject]

@@ -63,7 +63,7 @@ class _Follower:
         self._interrupted.set()
 
     def _read(self, cluster: Cluster) -> None:
-        """Read from the start until the broker is lost or a topic is replaced. The board passes over what it has."""
+        """Read from the start until the broker is lost or a topic is replaced. The board ignores repeats."""
         identities, events_topic = self._identify(cluster), self._connection.events_topic
         self._report(CATCHING_UP)
         if identities.get(events_topic) != self._identities.get(events_topic):

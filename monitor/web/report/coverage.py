@@ -46,7 +46,7 @@ class ReplayCoverage:
             for work in replay_log.planned_works.values()
             if work.start < last and first < work.until
         ]
-        shares = np.minimum(1, replay_log.counts / len(times)).tolist()
+        shares = (replay_log.counts / len(times)).tolist()
         return cls(first, last, len(times), sorted(gaps), dict(zip(replay_log.site.names(), shares, strict=True)))
 
     @property

@@ -140,8 +140,6 @@ class _ElementFinder:
     def find(self, kind: Kind, typed: str) -> Element:
         """A log may name a line from either end, and put a leak at a junction or in a district."""
         roles: list[Role] = ["sensor"] if kind == Kind.SENSOR_FAULT else ["link", "node"]
-        if kind == Kind.DISTURBANCE and self._network.is_grid:
-            roles.reverse()
         for role in roles:
             for spelling in (typed, from_other_end(typed)) if kind == Kind.OUTAGE else (typed,):
                 if (found := self._names[role].find(spelling)) is not None:

@@ -58,7 +58,8 @@ def sensor_plot(comparison: Comparison, anomaly: AnomalyView, window: PlotWindow
     times, measured, expected = _averaged(comparison)
     panels = [_panel(axis, times, {"expected": expected, "measured": measured})]
     has_expectation = np.isfinite(expected).any()
-    if has_expectation and np.nanmax(expected) > np.nanmin(expected):  # against a level, the difference is plain
+    # If a constant is expected, the difference would only repeat the first panel.
+    if has_expectation and np.nanmax(expected) > np.nanmin(expected):
         panels.append(_panel(axis, times, {"zero": 0 * measured, "difference": measured - expected}))
     relative = " against the other buses" * (sensor.kind in (SensorKind.ANGLE, SensorKind.CURRENT_ANGLE))
     finding = f"Expected from {comparison.basis}." if has_expectation else "Too few earlier readings to compare with."
