@@ -168,9 +168,9 @@ class Replay:
 
     def _note_late(self, readings: Readings) -> None:
         """Keep the values that an earlier export lacked, because their logger had yet to upload."""
-        backfill, span = self._state.backfill, self._detector.backfill_span
-        if span and len(readings):
-            usable = readings[readings.times >= max(backfill.known_from, (self._detector.journal.time or 0) - span)]
+        backfill = self._state.backfill
+        if self._detector.backfill_span:
+            usable = readings[readings.times >= backfill.known_from]
             for time, row in zip(usable.times.tolist(), usable.values.tolist(), strict=True):
                 backfill.add(time, range(len(row)), row)
 

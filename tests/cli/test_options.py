@@ -1,5 +1,6 @@
 """Options that don't go together, and small outputs. These run in this process, on a model of two districts."""
 
+import io
 import json
 import shlex
 import socket
@@ -11,19 +12,20 @@ from unittest.mock import Mock
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import monitor
-from monitor.cli import app, watching
+from monitor.cli import main, watching
 from monitor.cli.demo import running
-from monitor.cli.output import event_line, print_report
+from monitor.cli.output import event_line, print_events, print_report
 from monitor.cli.scenarios import typed_scenario
 from monitor.core.clock import HOUR, SECOND
 from monitor.core.reporting.events import Event, Finding, Kind, Stage
 from monitor.stream.wire.recordings import FORMAT_KEY
 from simulators.demo_city import TOWN
+from tests.cli.running import PIPELINE, invoke
 from tests.core.sites import pressure_site
 from tests.districts.test_metering import SENSORS, steady_week
+from tests.stream.toy import Toy
 
 
 @pytest.fixture
@@ -46,8 +48,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def run(line):
-    words = [str(TOWN.network_file()) if word == "NETWORK" else word for word in shlex.split(line)]
-    return CliRunner().invoke(app, words, catch_exceptions=False)
+    return invoke(*(TOWN.network_file() if word == "NETWORK" else word for word in shlex.split(line)))
 
 
 REFUSED = {
@@ -67,6 +68,7 @@ REFUSED = {
     "replay m week.csv --truth sensors.csv": "give --report",
     "replay m week.csv --report week.csv": "would be lost",
     "replay m a.recording --state s": "are for tables",
+    "replay m absent.cfg": "the COMTRADE file absent.cfg does not exist",
     "simulate m": "give --out",
     "simulate m --out x.csv --speed 2": "paces what is sent to a broker",
     "simulate m --out x.csv --noise inf": "must be finite",
@@ -87,7 +89,8 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("line", REFUSED)
-def test_a_refusal_names_its_cause(line, address):
+def test_a_refusal_names_its_cause(line, address, monkeypatch):
+    monkeypatch.setattr(watching, "stop_on_signal", lambda: pytest.fail("the command went on to serve"))
     with pytest.raises(monitor.InputError, match=REFUSED[line]):
         run(line.replace("ADDRESS", address))
 
@@ -157,3 +160,47 @@ def test_the_console_notices_a_new_fit(tmp_path, monkeypatch):
     rounds, stop = [], Signal()
     monkeypatch.setattr(stop, "wait", wait)
     assert [model.name for model in watching._refitted([tmp_path / "m"], stop)] == ["new"]
+
+
+def test_a_size_may_be_typed():
+    (leak,) = typed_scenario(pressure_site("a"), None, None, None, {"leak": ["p1,size=2.5"]}, None).faults
+    assert (leak.element, leak.size) == ("p1", 2.5)
+
+
+def test_a_replay_says_why_it_has_no_districts_figures(monkeypatch):
+    monkeypatch.setattr(monitor, "load", lambda _: Toy(sensors=1))
+    pd.DataFrame({"time": ["2025-03-01 10:00"], "s0": [1]}).to_csv("one.csv", index=False)
+    assert "the model has none" in run("replay toy one.csv --districts figures.csv").stderr
+
+
+def test_a_placement_is_written_with_its_coverage(tmp_path):
+    (tmp_path / "line.inp").write_text(PIPELINE)
+    run("place line.inp --count 1 --out placed.csv --coverage coverage.csv")
+    assert list(pd.read_csv("placed.csv").kind) == ["pressure"]
+    assert sorted(pd.read_csv("coverage.csv").iloc[:, 0]) == ["p1", "p2"]
+
+
+def test_a_table_of_events_has_one_heading(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_events([Event("1", "/water/town", "town/1", Stage.RAISED, 0, Finding(Kind.LEAK, 0, True, ()), False)] * 2)
+    assert ["time (UTC)" in line for line in capsys.readouterr().out.splitlines()] == [True, False, False]
+
+
+def test_a_name_that_the_output_cannot_spell_is_escaped(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    monkeypatch.setattr(sys, "argv", ["mainsight", "fit", "--sensors", "sensors.csv", "--out", "水"])
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert rb"in \u6c34" in sys.stdout.buffer.getvalue()
+
+
+def test_ctrl_c_while_the_demo_starts_ends_it_quietly(monkeypatch):
+    monkeypatch.setattr(running, "prepare_city", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(running.signal, "signal", Mock())
+    assert run("demo --port 0").stdout == "The demo has stopped.\n"
+
+
+def test_the_demo_waits_for_its_workers_port_until_the_worker_ends(address):
+    with pytest.raises(ChildProcessError, match="did not start"):
+        running._await_ready(SimpleNamespace(poll=Mock(side_effect=[None, 1])), int(address.rpartition(":")[2]))

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import networkx as nx
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -26,3 +28,14 @@ def test_given_coordinates_stay_and_the_rest_fall_between_them():
     assets = drawn(assets_of(nx.path_graph(3), {0: (0.0, 0.0), 2: (8.0, 4.0)}), sensors)
     assert [(node.x, node.y) for node in assets.nodes] == [(0, 0), (4, 2), (8, 4)]
     assert [(mark.id, mark.x, mark.y) for mark in assets.sensors] == [("q", 2, 1), ("p", 8, 4)]
+
+
+def test_a_large_network_is_laid_out_without_the_distances_between_all_its_nodes(monkeypatch):
+    monkeypatch.setattr("monitor.core.maps.layout.STRESS_ROUNDS", 1)
+    assets = assets_of(nx.path_graph(1500))
+    tracemalloc.start()
+    try:
+        drawn(assets, [])
+        assert tracemalloc.get_traced_memory()[1] < 8 * 1500**2
+    finally:
+        tracemalloc.stop()

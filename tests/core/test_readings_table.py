@@ -1,3 +1,5 @@
+"""The forms that a table of readings may take, and the faults for which it is refused."""
+
 import gzip
 import io
 import os
@@ -12,45 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor import InputError
-from monitor.core.clock import HOUR, from_rfc3339, to_rfc3339
-from monitor.core.files import readings_table, spill, tables
+from monitor.core.clock import HOUR
+from monitor.core.files import tables
 from monitor.core.files.readings import merging
 from monitor.core.files.readings_table import read_readings
-from monitor.core.telemetry.readings import Readings
+from tests.core.clean_table import CLEAN, LONG, SITE, TIMES, assert_is_the_clean_table, read, with_times
 from tests.core.sites import pressure_site
-
-SITE = pressure_site("P1", "Süd")
-CLEAN = "time,P1,Süd\n2025-03-12T23:00:00Z,28.5,1033.25\n2025-03-13T00:00:00Z,,34\n2025-03-13T13:00:00Z,-0.125,35\n"
-TIMES = [from_rfc3339(f"2025-03-{moment}:00:00Z") for moment in ("12T23", "13T00", "13T13")]
-VALUES = [[28.5, 1033.25], [np.nan, 34], [-0.125, 35]]
-LONG = (
-    "Timestamp,Tag,Value\n2025-03-13 13:00,Süd,35\n2025-03-12 23:00,P1,28.5\n2025-03-12 23:00,Süd,1033.25\n"
-    "2025-03-13 00:00,Süd,34\n2025-03-13 13:00,P1,-0.125\n2025-03-13 13:00,chlorine,0.2\n"
-)
-
-
-def with_times(*spellings):
-    header, *rows = CLEAN.splitlines()
-    return "\n".join([header, *(f"{time},{row.split(',', 1)[1]}" for time, row in zip(spellings, rows, strict=True))])
-
-
-def read(source, site=SITE):
-    return Readings.join(read_readings(source, site))
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="readings.csv"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return save
-
-
-def assert_is_the_clean_table(readings):
-    assert readings.times.tolist() == TIMES
-    np.testing.assert_allclose(readings.values, VALUES, rtol=1e-12)
-
 
 FORMS = {
     "clean": CLEAN,
@@ -160,13 +129,6 @@ def test_other_containers(saved, tmp_path):
         assert_is_the_clean_table(read(source))
 
 
-def test_a_parquet_file_of_very_many_columns(tmp_path):
-    values = np.random.default_rng(0).random((5, 600))
-    frame = pd.DataFrame(values, pd.date_range("2025-01-01", periods=5, name="time")).add_prefix("P")
-    frame.to_parquet(tmp_path / "wide.parquet", row_group_size=3)
-    np.testing.assert_array_equal(read(tmp_path / "wide.parquet", pressure_site(*frame)).values, values)
-
-
 def test_the_sheets_of_a_workbook_merge_and_its_statistics_are_left_out(tmp_path):
     frame = pd.read_csv(io.StringIO(CLEAN.replace("Z", "")), parse_dates=["time"])
     sheets = {
@@ -186,23 +148,11 @@ def test_a_compressed_export_with_a_title_and_a_name_in_capitals(saved):
     assert_is_the_clean_table(read(saved(gzip.compress(export.encode("cp1252")), "EXPORT.CSV.GZ")))
 
 
-@pytest.mark.parametrize("heading", ["Timestamp (UTC)", "time_utc", "time,P1,Süd\nGMT"])
-def test_a_title_that_says_utc_outranks_the_models_zone(saved, heading):
-    text = CLEAN.replace("Z", "").replace("time,P1,Süd", heading if "," in heading else f"{heading},P1,Süd")
-    assert_is_the_clean_table(read(saved(text), pressure_site("P1", "Süd", timezone="Europe/Paris")))
-
-
 def test_a_late_value_tells_the_decimal_mark(saved, monkeypatch):
     monkeypatch.setattr(tables, "SAMPLE_CELLS", 30)
     monkeypatch.setattr(tables, "CHUNK_CELLS", 128)
     whole = "".join(f"{1_700_000_000 + second};P1;1\n" for second in range(100))
     assert read(saved(f"time;tag;value\n{whole}1700000000;Süd;28,512\n")).values[0].tolist() == [1, 28.512]
-
-
-def test_the_hour_that_comes_twice_keeps_its_order_when_the_last_sensor_ended_early(saved):
-    rows = [f"2025-10-26 0{hour}:00,P1,{value}" for value, hour in enumerate((1, 2, 2, 3))]
-    path = saved("\n".join(["time,tag,value", *rows, "2025-10-26 00:00,Süd,1"]))
-    assert read(path, pressure_site("P1", "Süd", timezone="Europe/Paris")).values[1:, 0].tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(("factor", "unit"), [(1.422, "psi"), (0.0981, "bar"), (9.81, "kPa"), (1, None), (0.5, None)])
@@ -218,19 +168,6 @@ def test_several_tables_merge_by_time_and_by_sensor():
     frame = pd.read_csv(io.StringIO(CLEAN))
     assert_is_the_clean_table(read([frame[:1], frame[1:]]))
     assert_is_the_clean_table(read([frame[["time", "Süd"]], frame[["time", "P1"]].dropna()]))
-
-
-@pytest.mark.parametrize("layout", ["wide", "newest first", "long"])
-def test_local_times_cross_both_clock_changes(layout, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_CELLS", 8 * 1015)  # a chunk ends inside the hour that comes twice
-    times = pd.date_range("2025-03-29", "2025-10-27", freq="30min", tz="UTC")
-    frame = pd.DataFrame({"time": times.tz_convert("Europe/Paris").strftime("%d.%m.%Y %H:%M")})
-    frame["P1"] = frame["Süd"] = np.arange(len(times))
-    frame = {"wide": frame, "newest first": frame[::-1], "long": frame.melt("time", var_name="sensor")}[layout]
-    readings = read(frame, pressure_site("P1", "Süd", timezone="Europe/Paris"))
-    assert set(np.diff(readings.times)) == {HOUR // 2}
-    assert to_rfc3339(readings.times[0]) == "2025-03-29T00:00:00Z"
-    assert (np.arange(len(times)) == readings.values.T).all()
 
 
 FAULTY = {
@@ -266,14 +203,6 @@ def test_a_faulty_table_is_refused_before_any_frame(saved, cause):
         read_readings(saved(FAULTY[cause]), SITE)
 
 
-def test_too_many_rows_are_refused_and_in_parquet_before_any_is_read(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_ROWS", 2)
-    pd.DataFrame({"no time or sensor": range(3)}).to_parquet(tmp_path / "readings.parquet")
-    for path in (saved(CLEAN), tmp_path / "readings.parquet"):
-        with pytest.raises(InputError, match="limit of 2 rows"):
-            read(path)
-
-
 def test_sources_that_are_no_table_are_refused(saved, tmp_path):
     openpyxl.Workbook().save(tmp_path / "empty.xlsx")
     os.mkfifo(tmp_path / "pipe")
@@ -290,62 +219,10 @@ def test_sources_that_are_no_table_are_refused(saved, tmp_path):
             read(source)
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "content", "name", "cause"),
-    [
-        (readings_table, "MOST_MERGED_CELLS", LONG, "a.csv", "more than 5 cells"),
-        (tables, "LARGEST_WORKBOOK", CLEAN, "a.xlsx", "larger than the limit"),
-        (tables, "LONGEST_LINE", CLEAN + "1" * 9, "a.csv", "a line longer than"),
-    ],
-)
-def test_a_limit_on_size_holds(saved, monkeypatch, module, limit, content, name, cause):
-    monkeypatch.setattr(module, limit, 5)
-    with pytest.raises(InputError, match=cause):
-        read(saved(content, name))
-
-
-def test_reading_stops_at_a_thousand_faults_and_the_message_is_short(saved, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_CELLS", 8 * 600)
-    with pytest.raises(InputError, match=r"and 1150 more$"):
-        read(saved("time,P1,Süd\n" + "2025-03-12 23:00,1 ish,2\n" * 3000))
-
-
-def test_a_character_that_the_first_bytes_cut_in_two_does_not_spoil_the_encoding(saved, monkeypatch):
-    content = ("time,tag,value\n" + "2025-03-12 23:00,P1,1\n" * 2 + "2025-03-12 23:00,Süd,2\n").encode()
-    monkeypatch.setattr(tables, "HEADER_WITHIN_BYTES", content.index("ü".encode()) + 1)
-    assert read(saved(content)).values.tolist() == [[1, 2]]
-
-
-def test_the_hour_that_comes_twice_in_a_zone_whose_winter_is_the_exception(saved):
-    path = saved("time,P1\n" + "".join(f"2025-10-26 0{hour}:00,1\n" for hour in (0, 1, 1, 2)))
-    assert set(np.diff(read(path, pressure_site("P1", timezone="Europe/Dublin")).times)) == {HOUR}
-
-
-def test_times_with_an_offset_are_not_moved_to_the_models_zone(saved):
-    frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["time"])
-    for source in (saved(CLEAN), frame):
-        assert_is_the_clean_table(read(source, pressure_site("P1", "Süd", timezone="Asia/Tokyo")))
-
-
-def test_a_time_that_the_zone_skipped_is_refused(saved):
-    with pytest.raises(InputError, match="never happened in Europe/Paris"):
-        read(saved("time,P1\n2025-03-30 02:30,1\n"), pressure_site("P1", timezone="Europe/Paris"))
-
-
 @pytest.mark.parametrize("name", ["readings.parquet", "readings.xlsx", "readings.csv.gz"])
 def test_a_file_that_is_not_what_its_name_says_is_refused(saved, name):
     with pytest.raises(InputError, match="can't be read as a table"):
         read(saved(CLEAN, name))
-
-
-def test_a_long_file_goes_through_the_disk_and_a_late_row_tells_day_from_month(saved, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_CELLS", 128)
-    monkeypatch.setattr(spill.SpillBuffer.__init__, "__defaults__", (0,))
-    times = pd.date_range("2025-02-01", periods=13 * 24, freq="h")
-    frame = pd.DataFrame({"time": times.strftime("%d/%m/%Y %H:%M"), "P1": np.arange(len(times)), "Süd": 1.5})
-    readings = read(saved(frame.to_csv(index=False)))
-    assert set(np.diff(readings.times)) == {HOUR}
-    assert readings.values[:, 0].tolist() == frame.P1.tolist()
 
 
 @given(
@@ -384,3 +261,18 @@ def test_the_competitions_own_export(shared):
     assert len(readings) >= 7 * 288
     assert set(np.diff(readings.times)) == {HOUR // 12}
     assert 50 < readings.values[:, 0].mean() < 150
+
+
+def test_an_address_among_the_values_does_not_make_points_group_thousands(saved):
+    rows = "2025-03-12 23:00,P1,28.512\n2025-03-12 23:00,gateway,192.168.100.200\n"
+    assert read(saved(f"time,tag,value\n{rows}"), pressure_site("P1")).values.tolist() == [[28.512]]
+
+
+def test_true_and_false_are_numbers_beside_a_column_of_text():
+    frame = pd.DataFrame({"time": pd.to_datetime(TIMES[:2], unit="us"), "P1": [True, False], "Süd": ["Bad", "2"]})
+    np.testing.assert_array_equal(read(frame).values, [[1, np.nan], [0, 2]])
+
+
+def test_times_in_nanoseconds_are_read_to_the_microsecond():
+    frame = pd.DataFrame({"time": pd.to_datetime([1000 * TIMES[0] + n * 33_333_333 for n in range(2)]), "P1": 1})
+    assert (read(frame, pressure_site("P1")).times - TIMES[0]).tolist() == [0, 33_333]

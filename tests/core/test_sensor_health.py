@@ -7,7 +7,7 @@ import pytest
 
 from monitor.core.clock import DAY, HOUR
 from monitor.core.screening.health import Patience, SensorHealth
-from monitor.core.screening.spells import Grace
+from monitor.core.screening.spells import Grace, Spells
 from monitor.core.telemetry.readings import Readings
 from tests.core.test_detector import Backfilled, LowPressure, hourly, story, with_daily_uploads
 
@@ -81,3 +81,18 @@ def test_a_sensor_that_is_never_heard_is_given_a_day_more():
 def test_an_upload_that_is_days_late_earns_its_delay_and_one_day_more():
     (grace := Grace.none(1)).grant(np.array([0]), 5 * DAY, now=30 * DAY)
     assert grace.length.tolist() == [6 * DAY]
+
+
+def test_batches_do_not_move_the_alarm_for_a_sensor_that_stays_stuck_when_the_rest_resume():
+    readings = hourly(100)
+    readings.values[50:58, :3] = readings.values[50:, 3] = 3000
+    cut, whole = LowPressure(), LowPressure().update(readings)
+    assert [element for _, element, _ in story(whole)] == ["d"]
+    assert [event for frame in readings.batches(1) for event in cut.update(frame)] == whole
+
+
+def test_no_spells_are_followed_while_every_sensor_keeps_changing(monkeypatch):
+    readings, detector = hourly(100), LowPressure()
+    detector.update(readings[:50])
+    monkeypatch.setattr(Spells, "advance", lambda *_: pytest.fail("spells were followed"))
+    assert detector.update(readings[50:]) == []

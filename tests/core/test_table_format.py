@@ -8,8 +8,8 @@ import pytest
 import monitor
 from monitor import InputError, InputWarning, TableFormat
 from tests.cli.running import mainsight
+from tests.core.clean_table import CLEAN, LONG, SITE, TIMES, assert_is_the_clean_table, read, with_times
 from tests.core.sites import pressure_site
-from tests.core.test_readings_table import CLEAN, LONG, SITE, TIMES, assert_is_the_clean_table, read, with_times
 
 START = "2025-03-12T23:00"
 

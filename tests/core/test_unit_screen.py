@@ -9,12 +9,13 @@ import pytest
 
 from monitor.core.clock import HOUR
 from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.screening.angle_units import AngleUnits
 from monitor.core.screening.sizes import usual_sizes
 from monitor.core.screening.unit_screen import UnitFaults, UnitScreen
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
+from tests.core.clean_table import read
 from tests.core.sites import pressure_site
-from tests.core.test_readings_table import read
 
 FRAMES, WRONG = 200, slice(50, 120)
 
@@ -142,3 +143,18 @@ def test_angles_in_the_other_unit_are_a_fault_and_angles_that_turn_are_not(unit,
     wrong, events = screened(SensorKind.ANGLE, unit, scale, values, np.abs(offsets), batch)
     assert np.flatnonzero(wrong.any(axis=1)).tolist() == list(range(FRAMES))[WRONG]
     assert len(events) == 2 * len(offsets)
+
+
+def test_a_grid_in_order_costs_a_look_at_a_few_angles_and_no_work_by_the_frame(monkeypatch):
+    def off_scale(self, angles, usual=AngleUnits._off_scale):
+        looked_at.append(angles.size)
+        return usual(self, angles)
+
+    looked_at, angles = [], np.linspace(-0.5, 0.5, 100)
+    monkeypatch.setattr(AngleUnits, "_off_scale", off_scale)
+    monkeypatch.setattr("monitor.core.screening.pressure_units._jumps", lambda *_: pytest.fail("it has no pressures"))
+    sensors = tuple(Sensor(f"s{n}", SensorKind.ANGLE, f"n{n}", "deg", pi / 180) for n in range(100))
+    screen = UnitScreen(Site("power", "x", "UTC", "", sensors, tuple(np.abs(angles))))
+    readings = Readings(np.arange(FRAMES), np.tile(angles, (FRAMES, 1)))
+    assert screen.screen(readings, UnitFaults(), AnomalyBook("x")) is None
+    assert 0 < sum(looked_at) < readings.values.size / 10

@@ -28,6 +28,7 @@ _WITH_UNIT = re.compile(r"(.*?\d)\s*([A-Za-z°].*)")
 def decimal_mark(cells: Iterable[str], usual: str, name: str) -> str:
     """Return the mark with which most cells are numbers. If all are with either, go by the `usual` one of the file."""
     texts = [cell for cell in cells if "." in cell or "," in cell]
+    # With no comma anywhere, a cell such as 192.168.100.200 is no sign that points group thousands.
     if usual == "." and not any("," in text for text in texts):
         return "."
     tidy = (split_unit(text)[0].translate(_TIDY) for text in texts)

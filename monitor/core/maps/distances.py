@@ -17,9 +17,10 @@ class PipeDistances:
     """
 
     def __init__(self, nodes: int, starts: Ints, ends: Ints, lengths: Floats, pipes: Ints) -> None:
-        # Of parallel links the shortest counts, and a pump or valve must not have the length that means no link.
+        # Of parallel links, the shortest counts.
         order = np.argsort(lengths, kind="stable")
         pairs, first = np.unique(np.sort([starts, ends], axis=0)[:, order], axis=1, return_index=True)
+        # Pumps and valves get a millimetre, because a zero in a sparse matrix means that there is no link.
         shortest = np.maximum(lengths[order[first]], 1e-3)
         one_way = sparse.csr_array((shortest, (pairs[0].astype(np.int32), pairs[1].astype(np.int32))), (nodes, nodes))
         self.graph = one_way + one_way.T

@@ -30,7 +30,7 @@ class AngleUnits:
         columns = self._columns
         if int(columns[0]) in faulty:
             return True
-        if not self._in_radians:  # a few angles rule most frames out
+        if not self._in_radians:  # one large angle shows that a frame is in degrees, so a few are tried first
             values = values[self._off_scale(values.take(columns[:: len(columns) // ANGLES_PROBED + 1], axis=1))]
         return bool(self._off_scale(values.take(columns, axis=1)).any())
 

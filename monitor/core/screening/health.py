@@ -170,6 +170,7 @@ class SensorHealth:
         """Mark the healthy sensors that change all through these frames. Skipping them saves most of the time."""
         brief = patience.silence // 4  # the limit on repetition is no shorter
         lively = (values[0] < self.last_values) | (values[0] > self.last_values)
+        # A sensor that ends a long gap or a long repetition still counts as overdue in that frame: see `Spells`.
         lively &= times[0] - np.minimum(self.silences.latest_news, self.repeats.latest_news) <= brief
         lively &= (self.changes_seen >= CHANGES_BEFORE_STICKING) & (self.conditions == _HEALTHY)
         if len(times) > 1:
