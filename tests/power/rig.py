@@ -1,6 +1,7 @@
 """Small grids, fitted models and simulated readings for the power tests."""
 
 import importlib.util
+import tracemalloc
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from monitor.core.clock import SECOND
 from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.core.telemetry.units import make_sensor
+from monitor.power.detection.watch import Watch
 from monitor.power.domain import DOMAIN
 from monitor.power.physics import flow
 from monitor.power.physics.channels import UNITS, terminal_names
@@ -130,3 +132,17 @@ def story(events, *kinds):
 
 def run(model, readings):
     return model.detector().update(readings)
+
+
+def watch_of(model, detector):
+    """What a detector's tests work on, for calling them one at a time."""
+    return Watch(model.network, model.site, model.parameters.shape, detector.memory, detector.book)
+
+
+def peak_bytes(function, *arguments):
+    tracemalloc.start()
+    try:
+        function(*arguments)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

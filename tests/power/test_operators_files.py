@@ -154,3 +154,17 @@ def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path, powsybl, monke
         archive.writestr("EQ.xml", " " * 11)
     with pytest.raises(InputError, match="unpacks to more"):
         read_grid(tmp_path / "grid.zip")
+
+
+def test_a_raw_case_that_its_author_solved_keeps_those_voltages(tmp_path, powsybl):
+    (path := tmp_path / "grid.raw").write_text(RAW.replace("20.0,2,1,1,1,1.0,0.0", "20.0,2,1,1,1,0.97,-1.0"))
+    grid = read_grid(path)
+    assert np.abs(grid.voltage[grid.buses.index("311")]) == pytest.approx(0.97)
+
+
+@pytest.mark.parametrize("unit", ["", "counts"])
+def test_comtrade_names_a_channel_whose_unit_is_unknown(tmp_path, unit):
+    path = recording(tmp_path)
+    path.write_text(path.read_text().replace(",,A,", f",,{unit},"))
+    with pytest.raises(InputError, match=f"'I1' needs one channel that converts to A, and has: {unit}"):
+        read_comtrade(path, SITE)

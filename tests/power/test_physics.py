@@ -1,6 +1,7 @@
 """The linear responses and the operating point, against the full power flow."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from monitor.core.covariance import RollingCovariance, completed
 from monitor.power.physics import flow
 from monitor.power.physics.angles import relative
+from monitor.power.physics.channels import Channels
+from monitor.power.physics.dynamics import FIELD_CEILING, Dynamics, Rotor
 from monitor.power.physics.operating_point import estimate
 from monitor.power.physics.response import MACHINE_REACTANCE, Response
 from simulators.power_dynamics import Circuit, Machines
@@ -67,3 +70,38 @@ def test_a_covariance_is_learned_through_missing_values():
     for block in random.multivariate_normal(np.zeros(3), truth, (40, 300)):
         rolling.add(np.where(random.random(block.shape) < 0.3, np.nan, block), np.eye(3))
     assert rolling.estimate(np.eye(3)) == pytest.approx(truth, abs=0.15)
+
+
+def test_angles_that_fit_the_case_need_no_power_flow():
+    with patch.object(flow, "solve", wraps=flow.solve) as solve:
+        point = estimate(rig.grid(), BUSES, np.angle(rig.grid().voltage))
+    assert (point.load_scale, solve.call_count) == (1, 0)
+
+
+@pytest.mark.parametrize(("factor", "moves"), [(2.5, True), (8, False)])
+def test_angles_beyond_what_the_grid_can_carry_give_a_flow_part_of_the_way_or_else_the_case(factor, moves):
+    case = rig.grid()
+    point = estimate(case, BUSES, factor * np.angle(case.voltage))
+    assert (np.ptp(np.angle(point.grid.voltage)) > 1.2 * np.ptp(np.angle(case.voltage))) == moves
+    assert flow.injections(point.grid) == pytest.approx(point.grid.generation - point.grid.load, abs=1e-5)
+
+
+def test_a_settled_change_of_angle_does_not_depend_on_that_of_the_voltage():
+    state = np.repeat([0.5, -0.2], 39)
+    assert Response(rig.grid(), BUSES, settled=True).angles(state) == pytest.approx(0.5)
+
+
+def test_an_answer_at_collapsed_voltages_is_not_refined_further():
+    response, branches = Response(rig.grid(), BUSES, settled=True), [rig.grid().branches.index("6-7")]
+    state, columns = switched(response, branches)
+    state[39 + 6] = -0.6
+    assert np.array_equal(response.refined(state, np.array(branches), columns), state)
+
+
+def test_an_exciter_stops_at_its_ceiling_during_a_short_circuit(full):
+    grid, cells = rig.grid(), 40
+    dynamics = Dynamics(grid, BUSES, Channels(grid, full.site).signals, 0.02, np.eye(cells))
+    bus = grid.buses.index("32")
+    gains = np.full((cells, 1, 1, 1), -0.9 / dynamics.impedance[bus, bus])
+    states = dynamics.simulate(np.array([[bus]]), gains, np.zeros((cells, 1, 1), complex)).states
+    assert 0.95 * FIELD_CEILING < states[:, 0, Rotor.FIELD].max() <= FIELD_CEILING

@@ -1,6 +1,8 @@
 """What `fit` says of a layout, and the layouts that `place` chooses."""
 
 import json
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ import pytest
 from monitor import InputError
 from monitor.core.telemetry.readings import Readings
 from monitor.power.domain import DOMAIN
+from monitor.power.physics.channels import Channels
+from monitor.power.placement import choosing
 from monitor.power.placement.visibility import visibility
 from simulators.scenario import FaultKind
 from tests.power import rig
@@ -74,3 +78,61 @@ def test_the_coverage_says_what_each_trip_would_be_seen_as(odd):
     coverage = DOMAIN.place(odd, rig.site_on(("10", "20", "30", "45")).sensors, 0).coverage
     seen_as = {row["element"]: row["seen_as"] for row in coverage}
     assert [seen_as[line] for line in ("10-20", "45-60", "70-80")] == ["outage", "disturbance", "nothing"]
+
+
+@pytest.mark.parametrize(("buses", "advised"), [(("70", "80", "81"), False), (("70", "70"), True)])
+def test_the_report_gives_the_noise_and_advises_more_pmus_only_where_lines_go_unnamed(odd, buses, advised):
+    triangle = replace(odd, closed=np.isin(odd.branches, ["70-80", "70-81", "80-81"]))
+    report = rig.trained(triangle, buses, frames=100).report()
+    assert report["seconds_between_frames"] == 0.0333
+    assert ("To name more lines" in " ".join(report["verdict"])) == advised
+
+
+def test_currents_without_any_angle_name_their_own_lines(rich):
+    currents = tuple(sensor for sensor in rich.site.sensors if sensor.name in ("current_2-3", "current_21-22"))
+    seen_as = {row["element"]: row["seen_as"] for row in DOMAIN.place(rich.network, currents, 0).coverage}
+    assert (seen_as["2-3"], seen_as["21-22"]) == ("outage", "outage")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_spare_line_has_no_say_in_where_pmus_go(odd):
+    kept = np.flatnonzero(odd.closed)
+    arrays = {name: getattr(odd, name)[kept] for name in ("ends", "admittance", "closed", "transformer")}
+    without = replace(odd, branches=tuple(np.array(odd.branches)[kept]), **arrays)
+    assert DOMAIN.place(odd, (), 3).added == DOMAIN.place(without, (), 3).added
+
+
+def test_a_bus_that_several_measured_lines_reach_counts_once():
+    grid, no_currents = rig.grid(), [np.empty(0, np.int64)] * 39
+    once, twice = (choosing._Coverage(grid, np.empty(0, np.int64), no_currents) for _ in range(2))
+    for coverage, buses in ((once, [3, 20]), (twice, [3, 20, 20])):
+        for bus in buses:
+            coverage.add(bus)
+    assert twice.gain(25) == once.gain(25) > 0
+
+
+def test_judging_a_layout_does_not_trip_each_line_for_every_bus(odd):
+    with patch.object(choosing, "trip_signatures", wraps=choosing.trip_signatures) as for_every_bus:
+        assert DOMAIN.place(odd, rig.site_on(("10", "20")).sensors, 0).summary["sensors"] == 2
+    assert not for_every_bus.called
+
+
+def test_the_work_for_each_pmu_does_not_grow_with_the_grid(monkeypatch):
+    monkeypatch.setattr(choosing, "NEARBY", 20)
+    with patch.object(choosing, "separation", wraps=choosing.separation) as compared:
+        DOMAIN.place(rig.grid(), (), 7)
+    # With and without the PMU, each nearby branch is compared with its rivals and with a load at either end.
+    assert {call.args[1].shape for call in compared.call_args_list} == {(2, 20, choosing.RIVALS + 2)}
+    assert compared.call_count == 39 + 38 + 36 + 4 * choosing.RECHECKED
+
+
+def test_the_rivals_on_a_large_grid_are_found_in_less_memory_than_its_signatures_take():
+    signatures = np.tile(np.random.default_rng(1).standard_normal((4000, 500), np.float32), 2)
+    assert choosing._nearest(signatures, 1)[:, 0].tolist() == [*range(500, 1000), *range(500)]
+    assert rig.peak_bytes(choosing._nearest, signatures, 1) < signatures.nbytes
+
+
+def test_the_far_ends_of_measured_lines_are_as_noisy_as_the_pmus(rich):
+    channels = Channels(rich.network, rich.site)
+    view = visibility(rich.network, channels.buses, np.eye(10), channels.terminals)
+    assert np.flatnonzero(view.seen).tolist() == np.unique(channels.terminals // 2).tolist()

@@ -292,3 +292,35 @@ def test_a_grid_that_is_too_large_is_refused(read, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 9)
     with pytest.raises(InputError, match=r"limit.* 9"):
         DOMAIN.place(rig.fitted(read(rig.ODD_CASE)).network, (), 1)
+
+
+def test_a_stray_bracket_does_not_hide_the_statements_after_it(read):
+    assert read(rig.ODD_CASE + "mpc.gencost = [2 0 0]];\nmpc.baseMVA = 200;\nx = 1;").base_mva == 200
+
+
+def test_a_load_behind_two_branches_that_cancel_has_no_solution(read):
+    with pytest.raises(InputError, match="has no solution"):
+        read(rig.ODD_CASE.replace("45 60 0.01   0.08", "45 60 0 0.08 0 0 0 0 0 0 1;\n45 60 0 -0.08"))
+
+
+def test_a_bus_with_a_negative_load_has_no_demand_on_the_map(read):
+    nodes = DOMAIN.assets(read(rig.ODD_CASE.replace("81 1  30", "81 1 -30"))).nodes
+    assert [node.demand for node in nodes[7:9]] == pytest.approx([60, 0])
+
+
+def test_a_users_own_table_with_two_levels_of_index_is_passed_over(read):
+    net = ring()
+    net["notes"] = pd.DataFrame({"year": [1990, 2005]}, pd.MultiIndex.from_tuples([(0, 1), (0, 2)]))
+    assert len(read(pandapower.to_json(net), "net.json").buses) == 5
+
+
+def test_a_line_from_a_bus_to_itself_is_left_out(read):
+    pandapower.create_line(net := ring(), 1, 1, 1, "243-AL1/39-ST1A 110.0")
+    assert read(pandapower.to_json(net), "net.json").branches == ("B0-B1", "B1-B2", "B2-B3", "B3-B0", "B2-B4")
+
+
+def test_a_bus_has_a_position_only_where_its_geo_is_geojson_text(read):
+    net = ring()
+    net.bus["geo"] = ['{"type": "Point", "coordinates": [8.5, 47.4]}', "null", None, [1, 2], 7]
+    positions = read(pandapower.to_json(net), "net.json").positions
+    np.testing.assert_array_equal(positions, [[8.5, 47.4]] + [[np.nan] * 2] * 4)

@@ -23,7 +23,7 @@ from monitor.core.files.names import Names, from_other_end
 from monitor.core.reporting.anomalies import Anomaly
 from monitor.core.reporting.events import Kind
 from monitor.core.telemetry.readings import Readings
-from monitor.core.telemetry.sensors import Site
+from monitor.core.telemetry.sensors import SensorKind, Site
 from monitor.power.detection import episodes, orders, recordings, steps, windows
 from monitor.power.detection.fitting import GAP, Parameters, without_lost_phasors
 from monitor.power.detection.frame_buffer import LOOKBACK, WINDOW_FRAMES, FrameBuffer
@@ -46,6 +46,8 @@ class PowerDetector(Detector[Memory]):
         buffer = FrameBuffer(np.empty(0, np.int64), np.empty((0, len(learned.baseline))))
         super().__init__(site, parameters.patience, Memory(deepcopy(learned), Ledger(grid.closed.copy()), buffer))
         self._case, self._shape = grid, parameters.shape
+        self._not_angle = np.array([sensor.kind != SensorKind.ANGLE for sensor in site.sensors])
+        self._is_frequency = np.array([sensor.kind == SensorKind.FREQUENCY for sensor in site.sensors])
         self._rebuild()
 
     def _rebuild(self) -> None:
@@ -99,13 +101,9 @@ class PowerDetector(Detector[Memory]):
             raise InputError(f"{self.site.name} has no branch {element!r}{names.hint(element)}")
         return self._case.branches.index(name)
 
-    def _resting(self, readings: Readings) -> Mask | None:
+    def _resting(self, readings: Readings) -> Mask:
         """A frequency is sent in whole mHz, and a dead line's current and its angle may be sent as 0."""
-        if len(self._watch.buses) == len(self.site.sensors):
-            return None
-        resting = readings.values == 0
-        resting[:, self._watch.channels.angles], resting[:, self._watch.channels.frequencies] = False, True
-        return np.asarray(resting)
+        return np.asarray((readings.values == 0) & self._not_angle | self._is_frequency)
 
     def _statistics(self) -> dict[str, float]:
         """Each test's latest energy over its threshold."""
@@ -133,12 +131,10 @@ class PowerDetector(Detector[Memory]):
             return
         if memory.jump:
             steps.prepare(self._watch, memory.jump)
-        elif memory.post_event and not memory.episode:
-            if memory.due - memory.buffer.times[-1] > PREPARE_AHEAD:
+        elif memory.post_event:
+            if memory.episode or memory.due - memory.buffer.times[-1] > PREPARE_AHEAD:
                 return
             windows.prepare(self._watch, memory.post_event)
-        elif memory.episode:
-            return
         self._prepared_for = awaited
 
     def _advance(self, readings: Readings) -> int:
@@ -161,7 +157,7 @@ class PowerDetector(Detector[Memory]):
         if memory.jump:
             steps.follow(watch, memory.jump)
         elif memory.episode:
-            buffer.keep(max(0, len(buffer) - LOOKBACK), len(buffer))
+            buffer.keep_last(LOOKBACK)
             if watch.now >= memory.episode.due:
                 episodes.follow(watch, memory.episode)
         return count
@@ -202,7 +198,7 @@ class PowerDetector(Detector[Memory]):
         return len(readings), alarm
 
     def _close_before(self, time: Micros) -> None:
-        """Close the window before a step, for a fresh baseline. Just after an event the older one must stay."""
+        """Close the window before a step, for a fresh baseline, unless an earlier event still awaits its level."""
         memory = self.memory
         if (stop := int(memory.buffer.times.searchsorted(time))) > memory.window_start and not memory.post_event:
             windows.close_window(self._watch, stop, self._watch.now, cut_short=True)
@@ -211,7 +207,7 @@ class PowerDetector(Detector[Memory]):
         watch, memory, buffer = self._watch, self.memory, self.memory.buffer
         interrupted = memory.episode is not None
         episodes.end(watch)
-        if len(buffer) == 1:  # two gaps in a row are a slower stream
+        if len(buffer) == 1:  # two gaps in a row mean that the stream has become slower
             memory.learned.follow_rate(time - int(buffer.times[0]))
             watch.refresh()
             watch.close_after(time, SHORT_WINDOW)
@@ -228,7 +224,7 @@ class PowerDetector(Detector[Memory]):
         watch, memory, buffer = self._watch, self.memory, self.memory.buffer
         onset, memory.look = int(buffer.times[-1]), None
         self._close_before(onset)
-        buffer.keep(max(0, len(buffer) - 1 - LOOKBACK), len(buffer))
+        buffer.keep_last(LOOKBACK + 1)
         memory.window_start = len(buffer) - 1
         if memory.learned.interval <= SLOWEST_STEP:
             memory.jump = Jump(len(buffer) - 1)

@@ -59,7 +59,7 @@ def follow(watch: Watch, episode: Episode) -> None:
     while recording := recording_of(watch, episode):
         transients = recording.transients(episode.trigger)
         if not _blame_clocks(watch, recording, transients):
-            if due := _next_look(watch, episode, recording, transients):
+            if due := next_look(watch, episode, recording, transients):
                 episode.due = max(due, watch.now + 1)
                 return
             break
@@ -73,7 +73,7 @@ def end(watch: Watch) -> None:
     if episode is None:
         return
     memory.episode = None
-    memory.buffer.keep(max(0, len(memory.buffer) - LOOKBACK), len(memory.buffer))
+    memory.buffer.keep_last(LOOKBACK)
     memory.window_start = len(memory.buffer)
     if episode.reviewed is None and not memory.post_event:
         # Too few signals came to review it. A level taken during its swings would hide the change in the baseline.
@@ -93,7 +93,7 @@ def end(watch: Watch) -> None:
     memory.due = max(memory.due, min(watch.now + SHORT_WINDOW // 2, post_event.onset + WINDOW))
 
 
-def _next_look(watch: Watch, episode: Episode, recording: Recording, transients: list[Transient]) -> Micros | None:
+def next_look(watch: Watch, episode: Episode, recording: Recording, transients: list[Transient]) -> Micros | None:
     """Review the episode if it is time, and return when to look again, or None if it is over."""
     now, latest = watch.now, episode.trigger + LONGEST
     delay = int(watch.memory.learned.delays.max(initial=0)) * SECOND
@@ -111,10 +111,8 @@ def _next_look(watch: Watch, episode: Episode, recording: Recording, transients:
         if now < quiet - SAME_TIME:
             return quiet
         if not episode.settled:
-            late = recording_of(watch, episode, delay) if delay else None
-            _review(
-                watch, episode, late or recording, late.transients(episode.trigger) if late else transients, bool(late)
-            )
+            last = recording_of(watch, episode, delay) or recording
+            _review(watch, episode, last, last.transients(episode.trigger), afresh=delay > 0 and last is not recording)
         return None
     elif now < last_due:
         return last_due
@@ -141,11 +139,12 @@ def _review(
         each.strength > NOTABLE and not own for each, own in zip(review.transients, review.explains, strict=True)
     ]
     if len(transients) == 1 or not any(foreign):
-        return _write(watch, episode, review, recording)
+        return write_review(watch, episode, review, recording)
     # No one element explains them all. Decide on the first ones, and let the next begin an episode of its own.
+    # The very first belongs to this episode even if nothing explains it.
     at = max(foreign.index(True), 1)
     own, other = review.transients[:at], review.transients[at]
-    _write(watch, episode, reviewer.review(own, other.start - UNSEEN, episode.verdict), recording)
+    write_review(watch, episode, reviewer.review(own, other.start - UNSEEN, episode.verdict), recording)
     watch.memory.buffer.jumped = recording.time(min(own[-1].end, other.start - LEAD))
     end(watch)
     begin(watch, recording.time(other.middle))
@@ -171,7 +170,7 @@ def _blame_clocks(watch: Watch, recording: Recording, transients: list[Transient
     return False
 
 
-def _write(watch: Watch, episode: Episode, review: Review, recording: Recording) -> bool:
+def write_review(watch: Watch, episode: Episode, review: Review, recording: Recording) -> bool:
     """Bring the events into line with a review, and say whether a later one could change them."""
     verdict, first = review.verdict, episode.verdict is None
     of_lines = verdict.probability(*LINE_CAUSES)
@@ -182,7 +181,7 @@ def _write(watch: Watch, episode: Episode, review: Review, recording: Recording)
     if first and line is None and not happened:
         return False
     if episode.switched and verdict.probability(Cause.UNKNOWN) > 0.5:
-        return False  # the earlier review explained what it saw
+        return False  # a review that can explain nothing must not take back the line that an earlier one named
     if first:
         episode.onset = min(recording.time(review.transients[0].middle), episode.trigger)
     episode.verdict, episode.settled = verdict, review.settled

@@ -153,8 +153,8 @@ def without_lost_phasors(readings: Readings, channels: Channels, moving: Mask) -
 
 
 def evenly(start: int, stop: int, most: int) -> Ints:
-    """Return at most so many indices, evenly spread, and ending with the last."""
-    return np.arange(stop - 1, start - 1, -max(1, -((start - stop) // most)))[::-1]
+    """Choose at most `most` indices of a range that is not empty, evenly spread and ending with its last."""
+    return np.arange(stop - 1, start - 1, (start - stop) // most)[::-1]
 
 
 def level_frames(times: Ints, start: int) -> Ints:

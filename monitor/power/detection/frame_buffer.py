@@ -39,6 +39,9 @@ class FrameBuffer:
         else:
             self.times, self.angles = self.times[:stop], self.angles[:stop]
 
+    def keep_last(self, count: int) -> None:
+        self.keep(max(0, len(self) - count), len(self))
+
     def clean(self, frames: Ints) -> Floats:
         """Return those frames without the values of frozen PMUs, which repeat while most others move."""
         angles = self.angles[frames]

@@ -30,8 +30,8 @@ ONE_WAY = 0.95  # a step spread over frames by a PMU's filter has at least this 
 
 def first_jump(buffer: FrameBuffer, start: int, metric: Metric) -> int | None:
     """Return the first frame from `start` on that jumps away from the one before it."""
-    start = max(start, 1)
-    if start == len(buffer):
+    start = max(start, RECENT + 1)  # it is judged against the speeds of the frames before it
+    if start >= len(buffer):
         return None
     # Single precision is enough to screen, and the frames that pass are then examined in full.
     increments: np.ndarray = np.empty((len(buffer) - start, len(metric.screen)), np.float32)
@@ -48,22 +48,22 @@ def first_jump(buffer: FrameBuffer, start: int, metric: Metric) -> int | None:
     screened = start + np.flatnonzero(energy > SCREEN * metric.limit)
     # They are examined a run at a time, because the first jump ends the search.
     for run in np.split(screened, np.flatnonzero(np.diff(screened) > LOOKBACK) + 1):
-        if len(run) and len(jumps := run[_jumps(buffer, int(run[0]), int(run[-1]) + 1, metric)[run - run[0]]]):
+        if len(jumps := run[_jumps(buffer, int(run[0]), int(run[-1]) + 1, metric)[run - run[0]]]):
             return int(jumps[0])
     return None
 
 
 def increments_of(buffer: FrameBuffer, frames: Ints, islands: Ints) -> Floats:
-    return relative(buffer.clean(frames) - buffer.clean(np.maximum(frames - 1, 0)), islands)
+    """Return the speeds of these frames, (frames, channels). That of the buffer's first frame means nothing."""
+    return relative(buffer.clean(frames) - buffer.clean(frames - 1), islands)
 
 
 def _speeds(buffer: FrameBuffer, start: int, stop: int, islands: Ints) -> tuple[Floats, Floats]:
-    """Return the increments of these frames and their changes, allowing for dropped frames. NaN before the buffer."""
+    """Return the speeds and the bends of these frames, allowing for dropped frames."""
     frames = np.arange(start - 1, stop)
-    known = np.maximum(frames, 0)
-    increments = increments_of(buffer, known, islands)
-    increments[frames < 1] = np.nan
-    intervals = np.maximum(buffer.times[known] - buffer.times[np.maximum(known - 1, 0)], 1)
+    increments = increments_of(buffer, frames, islands)
+    increments[frames == 0] = np.nan
+    intervals = buffer.times[frames] - buffer.times[frames - 1]
     return increments[1:], increments[1:] - increments[:-1] * (intervals[1:] / intervals[:-1])[:, None]
 
 
@@ -72,12 +72,11 @@ def _jumps(buffer: FrameBuffer, start: int, stop: int, metric: Metric) -> Mask:
     increments, bends = _speeds(buffer, start - RECENT, stop, metric.islands)
     energies = np.array([metric.energy(increments), metric.energy(bends) / BEND_NOISE])
     frames = np.arange(start - RECENT, stop)
-    smooth = buffer.times[np.maximum([frames, frames - 1], 0)] > buffer.jumped
+    smooth = buffer.times[[frames, frames - 1]] > buffer.jumped
     recent = sliding_window_view((energies * smooth)[:, :-1], RECENT, axis=1).max(axis=2)
     swinging = np.maximum(recent - metric.freedom - 3 * np.sqrt(2 * metric.freedom), 0)
     stands_out = energies[:, RECENT:] > metric.limit + SWING_MARGIN * swinging
-    rested = np.arange(start, stop) > RECENT
-    return np.asarray(stands_out.any(axis=0) & (energies[0, RECENT:] > metric.limit) & rested)
+    return np.asarray(stands_out.any(axis=0) & (energies[0, RECENT:] > metric.limit))
 
 
 class JumpFrames:
@@ -167,7 +166,7 @@ class JumpFrames:
         swing = np.nan_to_num(self._increments[frames : frames + 2 * whole]) * span
         # A value taken from a frame further away has moved on by about the speed of the swing.
         speed = np.abs(swing).max(initial=0) / span + np.abs(self._drift).max() + np.sqrt(np.diag(metric.covariance))
-        noise = noise + np.diag(((early + late) * (speed + np.nan_to_num(np.abs(angles)) / 10)) ** 2)
+        noise = noise + np.diag(((early + late) * (speed + np.abs(angles) / 10)) ** 2)
         dynamic = bool(self._speed[frames : frames + 2].min(initial=np.inf) > metric.limit)
         common = span**2 * 4 * (np.diff(turning, axis=0) ** 2).mean(axis=0).max() + LEAST_NOISE**2
         return Change(angles, (noise,), float(min(common, FREE)), swing if whole else None, dynamic)

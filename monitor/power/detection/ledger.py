@@ -111,7 +111,7 @@ class EventEmitter:
         """Bring outages that were just raised into line with a verdict that has seen more."""
         chosen = verdict.likeliest_switching() if verdict.probability(Cause.SWITCHING) > REFUTED else ()
         if not all(self.grid.closed[list(chosen)]):
-            return
+            return  # it says that a branch closed, which can't stand in for an outage
         if ordered := tuple(branch for branch in chosen if branch in self.ledger.orders):
             self.switch(verdict, ordered)
         added = [branch for branch in chosen if branch not in (*raised, *ordered)]
@@ -170,7 +170,7 @@ class EventEmitter:
                 probabilities[pair] += SERIES_DOUBT * (probabilities[pair[::-1]] - probabilities[pair])
         corridor = (np.sort(grid.ends, axis=1) == np.sort(grid.ends[branch])).all(axis=1)
         measures = {"flow_mw": float(grid.flows()[branch, 0].real) * grid.base_mva}
-        measures["chance"] = min(float(probabilities.sum()), 1.0)
+        measures["chance"] = float(probabilities.sum())
         candidates = rank_candidates(
             grid.branches, probabilities, branch if probabilities[branch] == probabilities.max() else None
         )

@@ -19,21 +19,20 @@ MOST_OTHER_SIGNALS = 200  # in a recording, besides the angles
 LOOK_AFTER, LOOKED_AT = SECOND // 4, 5 * SECOND // 2  # the wait after a faint step, and the span then read
 FAINT = 23.0  # squared standard deviations of a step on one channel alone, from which it begins an episode
 MOST_EXAMINED = 12  # channels that are looked at for a faint step
-LEAST_FRAMES = 20
 
 
 def faint_step(watch: Watch) -> Micros | None:
     """Look at the latest frames for a step in any angle, and return its time."""
     memory, channels = watch.memory, watch.channels
     frames, bends = memory.recorder.since(watch.now - LOOKED_AT, channels.width), memory.learned.bends
-    if bends is None or len(frames) < LEAST_FRAMES or watch.believed.max() < 0:
+    if bends is None or watch.believed.max() < 0:
         return None
     order = np.argsort(-memory.trend.excess(channels, watch.now, bends, watch.believed), kind="stable")
     columns = channels.angles[order[watch.believed[order] >= 0][:MOST_EXAMINED]]
     angles, interval = _evenly(Readings(frames.times, frames.values[:, columns]), memory.learned.interval)
     calm = len(angles) - round((LOOK_AFTER + EARLIEST_ONSET * SECOND) / interval)
     steps = waveforms_of(angles, np.ones(len(columns), dtype=bool), interval / SECOND, calm).steps.max(axis=1)
-    steps[: max(calm, 0)] = 0
+    steps[:calm] = 0
     return int(frames.times[0] + steps.argmax() * interval) if steps.max() > FAINT + 2 * np.log(len(order)) else None
 
 
@@ -49,8 +48,6 @@ def recording_of(watch: Watch, episode: Episode, delay: Micros = 0) -> Recording
     table, interval = _evenly(frames, memory.learned.interval)
     table = _believable(watch, table, SECOND / interval, delay // SECOND)
     triggered = round((episode.trigger - origin) / interval)
-    if len(table) <= triggered:
-        return None
     calm = max(triggered - round(EARLIEST_ONSET * SECOND / interval), triggered // 2)
     values = channels.read(table, channels.signals)
     kept = _most_active(values, channels.signals.quantity == Quantity.ANGLE)
@@ -87,10 +84,8 @@ def _believable(watch: Watch, table: Floats, rate: float, delay: int) -> Floats:
 
 def _most_active(values: Floats, angles: Mask) -> Ints:
     """Choose all angles, and the other signals that move most against their noise."""
-    if np.count_nonzero(~angles) <= MOST_OTHER_SIGNALS:
-        return np.arange(len(angles))
     moves = np.abs(np.diff(values, axis=0))
-    activity = np.where(angles, np.inf, np.nan_to_num(np.fmax.reduce(moves, axis=0) / (medians(moves) + LEAST_NOISE)))
+    activity = np.where(angles, np.inf, np.fmax.reduce(moves, axis=0) / (medians(moves) + LEAST_NOISE))
     return np.sort(np.argsort(-activity, kind="stable")[: angles.sum() + MOST_OTHER_SIGNALS])
 
 

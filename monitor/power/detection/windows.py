@@ -59,8 +59,9 @@ def close_window(watch: Watch, stop: int, now: Micros, cut_short: bool = False) 
         intervals = np.sort(np.diff(buffer.times[max(0, stop - LOOKBACK) : stop]))
         learned.follow_rate(int(intervals[len(intervals) // 2]))
     wanted = cut_short or not learned.steps.mature or now >= memory.next_learning
-    if wanted and not watch.slow and stop > max(start, 1):
-        increments = increments_of(buffer, evenly(max(start, 1), stop, SAMPLES), watch.believed)
+    first = max(start, 1)  # the buffer's first frame has none before it
+    if wanted and not watch.slow and stop > first:
+        increments = increments_of(buffer, evenly(first, stop, SAMPLES), watch.believed)
         if watch.metric and learned.steps.rolling.weight:
             learned.steps.learn(watch.metric.clipped(increments), watch.shape)
         elif watch.believed.max() >= 0:
@@ -116,12 +117,10 @@ def _test(watch: Watch, level: Level, onset: Micros, now: Micros, cut_short: boo
     step = post_event.verdict if post_event else None
     suspected = post_event and step and (post_event.fault or step.probability(Cause.SWITCHING) > WORTH_A_LOOK)
     closed = post_event.closed if post_event else memory.ledger.closed
+    currents, weighed = None, memory.contradicted
     # The latest currents of a window that a step cut short are from after that step.
-    currents, weighed = (
-        watch.currents() if len(watch.channels.terminals) and not cut_short else None,
-        memory.contradicted,
-    )
-    if currents:
+    if len(watch.channels.terminals) and not cut_short:
+        currents = watch.currents()
         memory.contradicted = tuple(np.flatnonzero(watch.hints(closed, currents) >= SHOWN_BY_CURRENT).tolist())
     if memory.level_ratio > 1 or suspected or not set(memory.contradicted) <= set(weighed):
         classifier = watch.classifier(closed, learned.baseline, level_change(moved, noise, watch.shape), currents)

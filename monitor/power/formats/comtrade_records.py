@@ -12,7 +12,7 @@ import pandas as pd
 from monitor.core.errors import InputError
 from monitor.core.files.names import Names, fold
 from monitor.core.telemetry.sensors import Sensor, Site
-from monitor.core.telemetry.units import conversion, is_unit
+from monitor.core.telemetry.units import conversion
 
 FASTEST_PHASORS = 250  # samples a second; faster records hold waveforms
 MOST_VALUES = 200_000_000  # the library allocates what the configuration announces
@@ -56,10 +56,8 @@ def _load(path: Path) -> Any:
         if path.suffix.lower() == ".cfg":
             (announced := comtrade.Cfg(**options)).load(str(path), encoding="latin-1")
             if announced.sample_rates[-1][1] * announced.channels_count > MOST_VALUES:
-                raise InputError(f"{path.name} announces more than the limit of {MOST_VALUES:,} values")
+                raise ValueError(f"it announces more than the limit of {MOST_VALUES:,} values")
         record = comtrade.load(str(path), encoding="latin-1", **options)
-    except InputError:
-        raise
     except (comtrade.ComtradeError, OSError, ValueError, IndexError, TypeError, MemoryError, struct.error) as error:
         raise InputError(f"{path.name} can't be read as COMTRADE: {error}") from None
     if (np.diff(record.time) <= 0).any():
@@ -79,10 +77,9 @@ def _start(record: Any) -> pd.Timestamp:
 
 def _factor(channel: Any, sensor: Sensor) -> float | None:
     """Return what turns a channel into the sensor's unit, or None if it measures something else."""
-    unit = channel.uu.strip()
     try:
-        factor = conversion(sensor, unit) if unit and is_unit(unit) else None
+        factor = conversion(sensor, channel.uu.strip())
     except InputError:
         return None
     secondary = channel.pors.strip().upper() == "S" and sensor.kind in ("voltage", "current") and channel.secondary
-    return factor * channel.primary / channel.secondary if factor and secondary else factor
+    return factor * channel.primary / channel.secondary if secondary else factor

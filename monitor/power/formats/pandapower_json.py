@@ -51,15 +51,13 @@ def read_pandapower(path: Path) -> CaseTables:
     try:
         with warnings.catch_warnings(action="ignore"):
             net = _network(json.loads(path.read_bytes()))
-            if faults := _faults(net):
-                raise InputError(summary, faults)
-            return _case(net)
-    except InputError:
-        raise
+            if not (faults := _faults(net)):
+                return _case(net)
     except Exception as error:  # pandapower reports faulty tables with any kind of exception
         raise InputError(summary, [f"{type(error).__name__}: {error}"]) from error
     finally:
         logger.setLevel(level)
+    raise InputError(summary, faults)
 
 
 def _network(document: Any) -> Any:
@@ -112,7 +110,7 @@ def _plain(stored: Any) -> Floats:
 
 def _table(entry: dict[str, Any]) -> pd.DataFrame:
     split = json.loads(entry["_object"])
-    if entry.get("orient") != "split":
+    if entry.get("orient") != "split":  # as for a table with several levels of index, which no element's has
         return pd.DataFrame()
     table = pd.DataFrame(split["data"], index=pd.Index(split["index"]), columns=split["columns"], dtype=object)
     for column, kind in entry.get("dtype", {}).items():
@@ -169,7 +167,7 @@ def _case(net: Any) -> CaseTables:
     all_closed[:, BR_STATUS] = 1
     to_to, from_from, from_to, to_from = branch_vectors(all_closed, len(branch))
     admittance = np.array([[from_from, from_to], [to_from, to_to]]).transpose(2, 0, 1)
-    admittance = np.repeat(admittance / np.maximum(circuits, 1)[:, None, None], circuits, axis=0)
+    admittance = np.repeat(admittance, circuits, axis=0) / np.repeat(circuits, circuits)[:, None, None]
     branch = np.repeat(branch, circuits, axis=0)
     return CaseTables(float(tables["baseMVA"]), bus, tables["gen"].real, branch, tuple(names), positions, admittance)
 

@@ -58,7 +58,7 @@ class AmbientCovariance:
         """Take changes (samples, channels) without their common angle, NaN where missing."""
         if not self.mature:
             self._fit_prior(samples, shape)
-        self.rolling.add(samples, self._prior(shape) + FREE if np.isnan(samples).any() else None)
+        self.rolling.add(samples, self._prior(shape) + FREE)
 
     def covariance(self, shape: LoadShape) -> Floats:
         """Return (channels, channels), in rad²."""
@@ -112,8 +112,8 @@ def energy_limit(freedom: int) -> float:
 
 def normalised_energy(change: Floats, covariance: Floats, islands: Ints) -> float:
     """Return one change's energy over the limit. Channels in island -1 don't count."""
-    if len(watched := np.flatnonzero(islands >= 0)) < len(islands):
-        change, covariance, islands = change[watched], covariance[np.ix_(watched, watched)], islands[watched]
+    watched = islands >= 0
+    change, covariance, islands = change[watched], covariance[watched][:, watched], islands[watched]
     energy = change @ dposv((covariance + FREE * together(islands)).T, change, lower=True, overwrite_a=True)[1]
     return float(energy / energy_limit(len(change) - membership(islands).shape[1]))
 

@@ -1,4 +1,7 @@
-"""Arithmetic on angles, which wrap and have no absolute zero."""
+"""Arithmetic on angles, which wrap and have no absolute zero.
+
+`islands` labels each channel from 0 up. Most grids are one island, for which the functions take a shorter way.
+"""
 
 import numpy as np
 
@@ -37,8 +40,6 @@ def _against_their_mean(angles: Floats) -> Floats:
 
 def membership(islands: Ints) -> Floats:
     """Return (channels, islands), with a 1 where a channel is in an island."""
-    if not islands.any():
-        return np.ones((len(islands), 1))
     return np.asarray(islands[:, None] == np.unique(islands), dtype=float)
 
 

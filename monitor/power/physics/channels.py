@@ -93,10 +93,9 @@ class Channels:
         voltages = site.columns(SensorKind.VOLTAGE)
         voltage_buses = grid.bus_indices([site.sensors[column].element for column in voltages])
         rows += [(Quantity.LOG_VOLTAGE, bus, -1, at, at, 1.0) for bus, at in zip(voltage_buses, voltages, strict=True)]
-        currents = site.columns(SensorKind.CURRENT).tolist()
-        terminals = {name: terminal for terminal, name in enumerate(terminal_names(grid))} if currents else {}
+        terminals = {name: terminal for terminal, name in enumerate(terminal_names(grid))}
         phases = {site.sensors[column].element: column for column in site.columns(SensorKind.CURRENT_ANGLE)}
-        for column in currents:
+        for column in site.columns(SensorKind.CURRENT).tolist():
             element = site.sensors[column].element
             bus = int(grid.ends.ravel()[terminals[element]])
             both = element in phases and bus in clocks

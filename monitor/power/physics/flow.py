@@ -82,9 +82,7 @@ def solve(grid: Grid, shares: Floats | None = None, held: Mask | None = None) ->
         jacobian.data *= np.repeat(kept, np.diff(jacobian.indptr))
         try:
             step = splu(csc_array(jacobian + pickup)).solve(residual)
-        except RuntimeError:
-            return None
-        if not np.isfinite(step).all():
+        except RuntimeError:  # the Jacobian is singular, or not finite
             return None
         step *= LONGEST_STEP / max(LONGEST_STEP, _step_size(grid, step * kept))
         generation = generation + shares * step[owners]

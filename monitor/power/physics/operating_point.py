@@ -51,7 +51,7 @@ class OperatingPoint:
         scaled, active = self._scaling @ factors, factors[: response.count]
         explained = self._evidence[:, :-1] @ active + np.outer(self._evidence[:, -1], scaled)
         variances = self._variances @ active**2 + scaled**2 - (explained**2).sum(axis=0)
-        return np.asarray(np.sqrt(np.maximum(variances, 0)))
+        return np.asarray(np.sqrt(variances))
 
 
 def estimate(case: Grid, buses: Ints, angles: Floats) -> OperatingPoint:

@@ -125,10 +125,10 @@ class _Coverage:
         """Return how many more trips would be named with a PMU here, than with one more that shows nothing."""
         buses = np.unique(np.append(self._far_buses[self._at_bus[bus]], bus))
         buses, branches = buses[~self._seen[buses]], self._nearby[bus]
-        columns, count = np.column_stack([branches, self._rivals[branches]]), self._count + max(len(buses), 1)
+        columns, count = np.column_stack([branches, self._rivals[branches]]), self._count + len(buses)
         rows = self._signatures[buses[:, None, None], columns] * np.array([1.0, 0.0])[:, None, None, None]
         sums = self._sums[columns] + rows.sum(axis=1)
-        energy = np.maximum(self._squares[columns] + (rows**2).sum(axis=1) - sums**2 / count, 0)
+        energy = self._squares[columns] + (rows**2).sum(axis=1) - sums**2 / count
         cross = self._products[branches] + (rows[..., :1] * rows[..., 1:]).sum(axis=1)
         cross -= sums[..., :1] * sums[..., 1:] / count
         apart = separation(energy[..., :1], cross, energy[..., 1:], self._spreads)
@@ -157,7 +157,7 @@ def _choose(coverage: _Coverage, taken: Ints, free: Ints, count: int) -> list[in
 
 def _nearest(signatures: Floats, count: int) -> Ints:
     """For each signature, find the others that point most nearly the same way when every bus is seen."""
-    if len(signatures) > SKETCH:
+    if len(signatures) > SKETCH:  # a random projection keeps the angles between them, with less time and memory
         signatures = np.random.default_rng(0).standard_normal((SKETCH, len(signatures)), np.float32) @ signatures
     directions = signatures / np.maximum(np.linalg.norm(signatures, axis=0), 1e-30)
     nearest = []

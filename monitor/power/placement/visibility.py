@@ -58,7 +58,7 @@ def separation(own: Floats, cross: Floats, other: Floats, spread: float | Floats
     """
     noise = 1 + SHAPE_ERROR**2 * own
     absorbed = (cross - other) ** 2 / (other + noise / spread**2)
-    return np.asarray(np.maximum(own - 2 * cross + other - absorbed, 0) / noise)
+    return np.asarray((own - 2 * cross + other - absorbed) / noise)
 
 
 def chance_seen(energy: Floats, limit: float, freedom: int) -> Floats:
@@ -106,10 +106,8 @@ def visibility(grid: Grid, buses: Ints, covariance: Floats | None = None, termin
     measured = np.isin(np.arange(len(grid.branches)), terminals // 2)
     far = np.setdiff1d(grid.ends.ravel()[terminals[grid.closed[terminals // 2]] ^ 1], buses)[:MOST_FAR_ENDS]
     noise = TYPICAL_NOISE**2 * np.eye(len(buses)) if covariance is None else covariance
-    noise, buses = (
-        block_diag(noise, np.median(np.diag(noise) if len(buses) else 0) * np.eye(len(far))),
-        np.append(buses, far),
-    )
+    usual = TYPICAL_NOISE**2 if covariance is None else np.median(np.diag(covariance))
+    noise, buses = block_diag(noise, usual * np.eye(len(far))), np.append(buses, far)
     count, islands = len(grid.branches), grid.islands()
     in_service = grid.closed & (islands[grid.ends[:, 0]] >= 0)
     if np.count_nonzero(islands[buses] >= 0) < 2:
