@@ -1,6 +1,5 @@
 """When an episode is reviewed, on what, and what a review may change."""
 
-
 import numpy as np
 import pytest
 

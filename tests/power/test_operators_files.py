@@ -168,3 +168,35 @@ def test_comtrade_names_a_channel_whose_unit_is_unknown(tmp_path, unit):
     path.write_text(path.read_text().replace(",,A,", f",,{unit},"))
     with pytest.raises(InputError, match=f"'I1' needs one channel that converts to A, and has: {unit}"):
         read_comtrade(path, SITE)
+
+
+def test_a_second_synchronous_area_is_read_and_solved_too(tmp_path, powsybl):
+    rows = {
+        "BUS": "401,'ISLE', 110.0,3,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9\n402,'PORT', 110.0,1,1,1,1,1.0,0.0,1.1,0.9,1.1,0.9",
+        "LOAD": "402,'1',1,1,1,50.0,10.0,0,0,0,0,1,1,0",
+        "GENERATOR": "401,'1',50.0,0,500,-500,1.04,0,600,0,0.25,0,0,1,1,100,500,0,1,1",
+        "BRANCH": "401,402,'1',0.0,0.05,0.10,0,0,0,0,0,0,0,1,1,0,1,1",
+    }
+    text = RAW
+    for section, added in rows.items():
+        text = text.replace(f"0 / END OF {section} ", f"{added}\n0 / END OF {section} ")
+    (path := tmp_path / "grid.raw").write_text(text)
+    grid = read_grid(path)
+    assert grid.buses == ("101", "205", "310", "311", "401", "402")
+    assert (grid.branches[-1], grid.flows()[-1, 0].real) == ("401-402", pytest.approx(0.5))
+    assert np.abs(grid.voltage[[0, 4]]) == pytest.approx([1.02, 1.04])
+
+
+def test_a_raw_case_with_no_bus_in_service_is_refused(tmp_path, powsybl):
+    (path := tmp_path / "grid.raw").write_text(RAW[: RAW.index("101,")] + "0 / END OF BUS DATA\nQ\n")
+    with pytest.raises(InputError, match="has no bus in service"):
+        read_grid(path)
+
+
+def test_cgmes_buses_keep_their_node_names_though_their_voltage_levels_share_a_name(tmp_path, powsybl):
+    (raw := tmp_path / "grid.raw").write_text(RAW)
+    network = powsybl.network.load(raw)
+    levels = network.get_voltage_levels().index.tolist()
+    network.update_voltage_levels(id=levels, name=["400 kV"] * len(levels))
+    network.save(path := tmp_path / "grid.zip", "CGMES")
+    assert sorted(read_grid(path).buses) == ["EAST", "NORTH", "PLANT", "SOUTH"]

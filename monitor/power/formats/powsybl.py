@@ -4,6 +4,9 @@ import io
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +14,11 @@ import numpy as np
 from scipy.io import loadmat
 
 from monitor.core.errors import InputError
-from monitor.power.formats.case import BUS_I, GEN_BUS, VG, VM, CaseTables
+from monitor.power.formats.case import BUS_I, F_BUS, GEN_BUS, T_BUS, VG, VM, CaseTables
 
 SUFFIXES = (".raw", ".rawx", ".zip")
 LARGEST_ARCHIVE = 4 << 30  # bytes, unpacked
+_WRITTEN_WIDTHS = {"bus": 13, "gen": 21, "branch": 13}  # the columns of MATPOWER's version 2
 
 
 def read_powsybl(path: Path) -> CaseTables:
@@ -27,24 +31,57 @@ def read_powsybl(path: Path) -> CaseTables:
         if is_cgmes and sum(each.file_size for each in zipfile.ZipFile(path).infolist()) > LARGEST_ARCHIVE:
             raise InputError(f"{path.name} unpacks to more than the limit of {LARGEST_ARCHIVE >> 30} GiB")
         network = pypowsybl.network.load(path)
+        if network.get_buses().empty:
+            raise InputError(f"{path.name} has no bus in service")
         solved = _solve(network)
         # The tables name a bus after its voltage level, and only ids are sure to differ.
-        labels, levels = _labels(network, is_cgmes), network.get_voltage_levels().index.tolist()
+        levels = network.get_voltage_levels().index.tolist()
         network.update_voltage_levels(id=levels, name=levels)
-        written = network.save_to_binary_buffer("MATPOWER", {"matpower.export.with-bus-names": "true"})
+        areas = list(_areas(deepcopy(network), is_cgmes))  # buses take the new names only in a copy
     except (pypowsybl.PyPowsyblError, zipfile.BadZipFile) as error:
         form = "a CGMES archive with its EQ, TP, SSH and boundary files" if is_cgmes else "PSS/E of version 32 to 35"
         raise InputError(f"{path.name} can't be read as {form}: {error}") from None
-    with zipfile.ZipFile(written) as archive:
-        stored: Any = io.BytesIO(archive.read(archive.namelist()[0]))
-    tables = loadmat(stored, simplify_cells=True)["mpc"]
-    bus, gen, branch = (np.array(tables[name], float, ndmin=2) for name in ("bus", "gen", "branch"))
-    if solved and gen.size:
+    bus, gen, branch = (np.vstack([getattr(area, name) for area in areas]) for name in ("bus", "gen", "branch"))
+    if solved:
         # A generator may hold a remote bus, or be at a reactive limit. Here each holds its own bus where that put it.
         voltages = dict(zip(bus[:, BUS_I], bus[:, VM], strict=True))
         gen[:, VG] = [voltages[number] for number in gen[:, GEN_BUS]]
-    names = [labels.get(str(name), str(name)) for name in np.atleast_1d(tables["bus_name"])]
-    return CaseTables(float(tables["baseMVA"]), bus, gen, branch, _distinct(names))
+    names = [name for area in areas for name in area.names or ()]
+    return CaseTables(areas[0].base_mva, bus, gen, branch, _distinct(names))
+
+
+def _areas(network: Any, is_cgmes: bool) -> Iterator[CaseTables]:
+    """Yield the synchronous areas, largest first, until none is left that has a generator and a branch.
+
+    PowSyBl writes only the largest. So each is taken apart once it is written, which makes the next the largest.
+    """
+    last_number = 0.0
+    for _ in network.get_buses().index:  # there are no more areas than buses
+        area, labels = _largest_area(network), _labels(network, is_cgmes)
+        written = area.names or ()
+        area.bus[:, BUS_I] += last_number
+        area.gen[:, GEN_BUS] += last_number
+        area.branch[:, [F_BUS, T_BUS]] += last_number
+        yield replace(area, names=tuple(labels.get(name, name) for name in written))
+        area_of = network.get_buses()["synchronous_component"].drop(list(written), errors="ignore")
+        if (
+            not area_of[area_of.duplicated(keep=False)]
+            .index.isin(network.get_generators(attributes=["bus_id"])["bus_id"])
+            .any()
+        ):
+            return
+        last_number = area.bus[:, BUS_I].max()
+        for links in (network.get_branches(), network.get_3_windings_transformers()):
+            network.remove_elements(links.index[links.filter(regex=r"^bus\d_id$").isin(written).any(axis=1)].tolist())
+
+
+def _largest_area(network: Any) -> CaseTables:
+    written = network.save_to_binary_buffer("MATPOWER", {"matpower.export.with-bus-names": "true"})
+    with zipfile.ZipFile(written) as archive:
+        stored: Any = io.BytesIO(archive.read(archive.namelist()[0]))
+    tables = loadmat(stored, simplify_cells=True)["mpc"]
+    bus, gen, branch = (np.array(tables[name], float).reshape(-1, width) for name, width in _WRITTEN_WIDTHS.items())
+    return CaseTables(float(tables["baseMVA"]), bus, gen, branch, tuple(map(str, np.atleast_1d(tables["bus_name"]))))
 
 
 def _solve(network: Any) -> bool:
@@ -54,7 +91,9 @@ def _solve(network: Any) -> bool:
     if network.get_buses()["v_angle"].nunique() > 1:
         return True
     start = loadflow.VoltageInitMode.DC_VALUES
-    results = loadflow.run_ac(network, loadflow.Parameters(distributed_slack=False, voltage_init_mode=start))
+    every = loadflow.ComponentMode.ALL_CONNECTED
+    parameters = loadflow.Parameters(distributed_slack=False, voltage_init_mode=start, component_mode=every)
+    results = loadflow.run_ac(network, parameters)
     return bool(results) and results[0].status == loadflow.ComponentStatus.CONVERGED
 
 
