@@ -64,11 +64,8 @@ def _areas(network: Any, is_cgmes: bool) -> Iterator[CaseTables]:
         area.branch[:, [F_BUS, T_BUS]] += last_number
         yield replace(area, names=tuple(labels.get(name, name) for name in written))
         area_of = network.get_buses()["synchronous_component"].drop(list(written), errors="ignore")
-        if (
-            not area_of[area_of.duplicated(keep=False)]
-            .index.isin(network.get_generators(attributes=["bus_id"])["bus_id"])
-            .any()
-        ):
+        with_branches = area_of.index[area_of.duplicated(keep=False)]
+        if not with_branches.isin(network.get_generators(attributes=["bus_id"])["bus_id"]).any():
             return
         last_number = area.bus[:, BUS_I].max()
         for links in (network.get_branches(), network.get_3_windings_transformers()):
