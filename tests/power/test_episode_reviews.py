@@ -8,7 +8,7 @@ from monitor.power.detection import episodes, recordings
 from monitor.power.detection.episodes import QUIET, REVIEW_AFTER, next_look, write_review
 from monitor.power.detection.recordings import recording_of
 from monitor.power.diagnosis.likelihood import Cause
-from monitor.power.diagnosis.verdict import Explanation, Verdict
+from monitor.power.diagnosis.verdict import ProbableCause, Verdict
 from monitor.power.diagnosis.waveforms.review import Review
 from monitor.power.diagnosis.waveforms.transients import Transient
 from simulators.scenario import FaultKind, Filters
@@ -34,7 +34,7 @@ def step_at(seconds, strength=100.0):
 
 def review_of(model, cause, line=None, strength=100.0):
     elements = (model.network.branches.index(line),) if line else ()
-    verdict = Verdict((Explanation(cause, elements, 1.0),))
+    verdict = Verdict((ProbableCause(cause, elements, 1.0),))
     return Review(verdict, model.network, [step_at(2, strength)], False, 0.0, False, (True,))
 
 

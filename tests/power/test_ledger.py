@@ -6,7 +6,7 @@ import pytest
 from monitor.core.reporting.anomalies import AnomalyBook
 from monitor.power.detection.ledger import SERIES_DOUBT, EventEmitter, Ledger, Order
 from monitor.power.diagnosis.likelihood import Cause
-from monitor.power.diagnosis.verdict import Explanation, Verdict
+from monitor.power.diagnosis.verdict import ProbableCause, Verdict
 from tests.power.rig import story
 
 
@@ -18,8 +18,8 @@ def emitter(odd):
 
 def verdict_of(grid, chances):
     """Take the probability of each line's switching. The rest is that nothing happened."""
-    lines = [Explanation(Cause.SWITCHING, (grid.branches.index(line),), chance) for line, chance in chances.items()]
-    return Verdict((*lines, Explanation(Cause.NOTHING, (), 1 - sum(chances.values()))))
+    lines = [ProbableCause(Cause.SWITCHING, (grid.branches.index(line),), chance) for line, chance in chances.items()]
+    return Verdict((*lines, ProbableCause(Cause.NOTHING, (), 1 - sum(chances.values()))))
 
 
 def open_lines(emitter):
@@ -64,5 +64,5 @@ def test_the_line_that_the_model_opens_leads_the_candidates_unless_another_is_li
 
 
 def test_a_disturbance_that_fits_no_bus_names_none(emitter):
-    emitter.disturbance(Verdict((Explanation(Cause.UNKNOWN, (), 0.999), Explanation(Cause.LOAD, (2,), 0.001))))
+    emitter.disturbance(Verdict((ProbableCause(Cause.UNKNOWN, (), 0.999), ProbableCause(Cause.LOAD, (2,), 0.001))))
     assert story(emitter.book.take_events()) == [("disturbance.raised", None)]

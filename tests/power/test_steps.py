@@ -63,3 +63,9 @@ def test_a_doubtful_jump_at_a_rate_too_low_for_waveforms_is_decided_by_the_next_
     model = rig.trained(rig.grid(), ("2", "16", "29"), 10, 600)
     (raised,) = run(model, simulate(model, 14, fault(TRIP, "26-27", 5.01), rate=10))
     assert (story([raised]), raised.finding.evidence["test"]) == ([("outage.raised", "26-27")], "covariance")
+
+
+def test_a_wild_value_that_lasts_two_frames_is_no_short_circuit(quarter):
+    readings = simulate(quarter, 3)
+    readings.values[60:62, 3] += 40
+    assert run(quarter, readings) == []
