@@ -52,8 +52,8 @@ def test_a_jump_on_a_bus_with_no_line_in_service_is_no_outage(odd):
 
 
 def test_wild_values_are_no_event_though_the_other_pmus_miss_the_first_of_two_jumps():
-    model = rig.trained(rig.grid(), ("2", "16", "29"))
-    readings = simulate(model, 3)
+    model = rig.trained(rig.grid(), ("2", "16", "29"), 10, 600)
+    readings = simulate(model, 8, rate=10)
     readings.values[60:63, 0] += [1, 3, 3]
     readings.values[61, 1] = readings.values[57:60, 2] = np.nan
     assert run(model, readings) == []
