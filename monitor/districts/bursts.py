@@ -118,8 +118,7 @@ class Bursts:
                 self._restart(young, flow, first)
                 return
         onset, before = start_of(first, self._timezone), float(memory.trend.night_flow[district])
-        leak = Leak(district, Pattern.BURST, onset, flow, chance(float(margins[size])), settled=False)
-        leak.night_flow_before = before if np.isfinite(before) else None
+        leak = Leak(district, Pattern.BURST, onset, flow, chance(float(margins[size])), before, settled=False)
         leak.notes = other_cause(memory, self._metering, district, first, flow)
         if "cause" in leak.notes:
             leak.pattern = Pattern.STEP

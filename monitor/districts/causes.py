@@ -18,7 +18,7 @@ def other_cause(memory: Memory, metering: Metering, district: int, first: int, f
     notes: dict[str, Any] = {}
     if columns := metering.loggers.get(district):
         change, share = _pressure_change(memory, columns, first)
-        notes["pressure_change_m"] = change if np.isfinite(change) else None
+        notes["pressure_change_m"] = change
         # A burst lowers the pressure. A higher one drives more water through the leaks that were there.
         if share * memory.trend.night_flow[district] > flow / CLOSE_ENOUGH:
             return notes | {"cause": "setting_change"}

@@ -142,7 +142,7 @@ def _verdict(districts: Sequence[District], shares: list[float]) -> list[str]:
         sentences.append(f"A burst of about {usual:.0%} of a district's mean inflow shows within a day or two.")
     if waiting:
         sentences.append(
-            f"The rest need about two weeks of readings first: {named(waiting)}. A history would help most."
+            f"The rest need about ten days of readings first: {named(waiting)}. A history would help most."
         )
     if noisy:
         sentences.append(f"Only large bursts will show in {named(noisy)}. Logging their largest customers would help.")

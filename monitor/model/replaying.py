@@ -175,5 +175,4 @@ class Replay:
                 backfill.add(time, range(len(row)), row)
 
     def _backfill(self) -> list[Event]:
-        backfill = self._state.backfill
-        return self._detector.backfill(backfill.take(len(self._state.sensors))) if backfill.count else []
+        return self._detector.backfill(self._state.backfill.take(len(self._state.sensors)))

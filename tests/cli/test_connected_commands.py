@@ -3,22 +3,26 @@
 import asyncio
 import json
 import signal
-from unittest.mock import Mock
+from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest.mock import MagicMock, Mock
 
 import pandas as pd
 import pytest
 
 import monitor
 from monitor.c37118.bridge import Bridge
+from monitor.core.commands import Switch
+from monitor.core.runtime.serving import serving
 from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.stream.kafka.embedded import embedded_broker
 from monitor.stream.publisher import Publisher
-from monitor.stream.recording import record
+from monitor.stream.wire import Decoder
 from tests.c37118.device import Device, Stream
 from tests.cli.running import PIPELINE, invoke, printed_events
 from tests.districts.test_metering import SENSORS
 from tests.stream.rig import topic_messages
-from tests.web.rig import raised
+from tests.web.rig import ask, raised
 
 LEAK = raised("leak", {"North": 1}, source="/water/districts")
 
@@ -54,12 +58,45 @@ def test_incidents_are_printed_for_a_file_of_events(tmp_path):
     assert [incident["data"]["evidence"]["causes"] for incident in printed_events(done)] == [[LEAK.subject]]
 
 
-def test_a_recording_is_replayed_with_a_count_of_what_was_not_used(tmp_path):
+def test_a_broker_and_its_recording_are_replayed_with_a_count_of_what_was_not_used():
     with embedded_broker() as connection:
         with Publisher(connection) as publisher:
             publisher.send_raw(monitor.load("m").site, b"junk")
-        record(connection, tmp_path / "day.recording")
+        invoke("record", "--out", "day.recording", "--broker", connection.broker)
+        assert "not used in full: 1 malformed" in invoke("replay", "m", "--broker", connection.broker).stderr
     assert "not used in full: 1 malformed" in invoke("replay", "m", "day.recording").stderr
+
+
+@pytest.mark.parametrize("command", [["events"], ["record", "--out", "day.recording"]])
+def test_ctrl_c_aborts_a_read_to_the_end_so_that_a_part_is_not_taken_for_the_whole(command):
+    with embedded_broker() as connection:
+        invoke(*command, "--broker", connection.broker)
+    signal.signal.assert_not_called()
+
+
+def test_a_switching_without_times_takes_effect_at_the_latest_reading_and_lasts():
+    with embedded_broker() as connection:
+        invoke("control", "m", "close", "V1", "--timeout", "0s", "--broker", connection.broker)
+        (message,) = topic_messages(connection, connection.readings_topic("water"))
+    assert Decoder(monitor.load("m").site).decode(message.value) == Switch("V1", closed=True)
+
+
+@pytest.mark.parametrize(("options", "status"), [([], 409), (["--read-only"], 403)])
+def test_a_read_only_console_takes_no_commands(monkeypatch, options, status):
+    @contextmanager
+    def asked_once(*arguments):
+        with serving(*arguments) as port:
+            form, page = {"action": "acknowledge", "subject": "none"}, SimpleNamespace(port=port)
+            answers.append(ask(page, "/commands", form, Origin=f"http://127.0.0.1:{port}").status)
+            yield port
+
+    answers = []
+    monkeypatch.setattr("monitor.core.runtime.serving.serving", asked_once)
+    monkeypatch.setattr("monitor.web.console.following.following", MagicMock())
+    monkeypatch.setattr("monitor.cli.watching._refitted", lambda *_: [])
+    with embedded_broker() as connection:
+        invoke("console", "m", "--port", 0, "--broker", connection.broker, *options)
+    assert answers == [status]
 
 
 def test_planned_work_is_confirmed_with_its_times():

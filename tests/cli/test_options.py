@@ -1,14 +1,16 @@
 """Options that don't go together, and small outputs. These run in this process, on a model of two districts."""
 
+import asyncio
 import io
 import json
 import shlex
 import socket
+import subprocess
 import sys
 import time
 from threading import Event as Signal
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pandas as pd
 import pytest
@@ -73,6 +75,10 @@ REFUSED = {
     "simulate m --out x.csv --speed 2": "paces what is sent to a broker",
     "simulate m --out x.csv --noise inf": "must be finite",
     "simulate m --out x.csv --step 0s": "1 ms or more",
+    "simulate m --out x.csv --step 0/s": "1 ms or more",
+    "simulate m --out x.csv --start soon": "'soon' is not a time",
+    "simulate m --out x.csv --duration long": "'long' is not a duration",
+    "simulate m --out x.csv --leak any,size=large --stuck any,start=soon": "(?s)--leak any,size=large: .*'soon'",
     "simulate m --out x.csv --duration 14": "has no unit",
     "simulate m --out x.csv --duration 1,5h": "not a duration",
     "simulate m --out x.csv --leak any,size=nan": "'nan' is not a number",
@@ -126,6 +132,24 @@ def test_a_draft_lists_the_rows_to_finish():
     assert "rows of: works, link, P" in run("sensors --readings week.csv --out draft.csv").stdout
 
 
+def test_a_draft_takes_a_meters_name_for_its_district_but_not_a_pressure_loggers():
+    draft = monitor.draft_sensors(None, steady_week()[["link", "P"]].set_axis(["East [l/s]", "Hill [m]"], axis=1))
+    assert list(draft.element) == ["East", ""]
+
+
+def test_a_figure_that_is_unknown_is_printed_as_none_and_is_null_in_json():
+    assert "smallest burst m3h: North none, South none" in run("fit --sensors sensors.csv --out m").stdout
+    report = json.loads(run("fit --sensors sensors.csv --history week.csv --out m --json").stdout)
+    assert [row["unaccounted_m3d"] for row in report["districts"]] == [None, None]
+
+
+def test_a_simulation_to_a_file_starts_on_a_fixed_day(tmp_path):
+    (tmp_path / "line.inp").write_text(PIPELINE)
+    run("fit line.inp --out line")
+    run("simulate line --out x.csv --duration 2h")
+    assert pd.read_csv("x.csv").time[0].startswith("2025-01-06 00:00")
+
+
 def test_the_districts_figures_are_written():
     assert run("replay m week.csv --districts figures.csv").stderr == ""
     assert len(pd.read_csv("figures.csv")) == 2
@@ -150,9 +174,11 @@ def test_a_live_simulation_starts_on_a_whole_second_and_sends_nothing_from_the_f
     assert scenario.start == pytest.approx(time.time() * SECOND - ago, abs=60 * SECOND)
 
 
-def test_the_console_notices_a_new_fit(tmp_path, monkeypatch):
+def test_the_console_outlasts_a_model_that_is_away_and_notices_a_new_fit(tmp_path, monkeypatch):
     def wait(_):
         rounds.append(None)
+        if len(rounds) == 1:
+            (tmp_path / "m/model.json").unlink()
         if len(rounds) == 2:
             monitor.fit(sensors=SENSORS, name="new", out="m")
         return len(rounds) > 3
@@ -162,9 +188,9 @@ def test_the_console_notices_a_new_fit(tmp_path, monkeypatch):
     assert [model.name for model in watching._refitted([tmp_path / "m"], stop)] == ["new"]
 
 
-def test_a_size_may_be_typed():
-    (leak,) = typed_scenario(pressure_site("a"), None, None, None, {"leak": ["p1,size=2.5"]}, None).faults
-    assert (leak.element, leak.size) == ("p1", 2.5)
+def test_an_element_and_a_size_may_be_typed_or_left_to_the_simulator():
+    faults = typed_scenario(pressure_site("a"), None, None, None, {"leak": ["p1,size=2.5", "any"]}, None).faults
+    assert [(leak.element, leak.size) for leak in faults] == [("p1", 2.5), (None, None)]
 
 
 def test_a_replay_says_why_it_has_no_districts_figures(monkeypatch):
@@ -204,3 +230,30 @@ def test_ctrl_c_while_the_demo_starts_ends_it_quietly(monkeypatch):
 def test_the_demo_waits_for_its_workers_port_until_the_worker_ends(address):
     with pytest.raises(ChildProcessError, match="did not start"):
         running._await_ready(SimpleNamespace(poll=Mock(side_effect=[None, 1])), int(address.rpartition(":")[2]))
+
+
+def test_the_demos_metrics_are_unavailable_while_its_worker_is(address):
+    assert asyncio.run(running._relay_metrics(int(address.rpartition(":")[2]), None)).status == 503
+
+
+def test_a_worker_that_does_not_stop_is_killed(tmp_path, monkeypatch):
+    worker = MagicMock(**{"wait.side_effect": subprocess.TimeoutExpired("run", 10)})
+    worker.__enter__.return_value = worker
+    monkeypatch.setattr(subprocess, "Popen", Mock(return_value=worker))
+    monkeypatch.setattr(running, "_await_ready", Mock())
+    with running._worker([tmp_path / "m"], SimpleNamespace(broker=""), 0):
+        worker.kill.assert_not_called()
+    worker.kill.assert_called_once()
+
+
+def test_a_fit_with_no_verdict_prints_no_blank_line(monkeypatch):
+    monkeypatch.setattr(monitor.Model, "report", lambda _: {"method": "paper"})
+    assert run("fit --sensors sensors.csv --out m").stdout.endswith("  method: paper\n")
+
+
+def test_bad_input_ends_the_program_with_one_line_and_status_2(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["mainsight", "replay", "m", "absent.csv"])
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    with pytest.raises(SystemExit, match="2"):
+        main()
+    assert capsys.readouterr().err == "error: the readings file absent.csv does not exist\n"

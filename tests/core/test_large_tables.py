@@ -9,7 +9,8 @@ import pytest
 from monitor import InputError
 from monitor.core.clock import HOUR
 from monitor.core.files import readings_table, spill, tables, times
-from monitor.core.files.readings import parsed_table
+from monitor.core.files.readings import merging, parsed_table
+from monitor.core.telemetry.readings import Readings
 from tests.core.clean_table import CLEAN, LONG, TIMES, assert_is_the_clean_table, read
 from tests.core.sites import pressure_site
 
@@ -99,3 +100,31 @@ def test_a_wide_parquet_file_may_repeat_a_title(tmp_path):
 def test_a_plain_table_skips_the_steps_for_text_odd_dates_and_quality_flags(saved, monkeypatch, module, slow_step):
     monkeypatch.setattr(module, slow_step, lambda *_: pytest.fail(f"{slow_step} was called"))
     assert_is_the_clean_table(read(saved(CLEAN)))
+
+
+def test_many_short_lines_are_not_one_long_line(saved, monkeypatch):
+    monkeypatch.setattr(tables, "LONGEST_LINE", 30)
+    rows = "".join(f"\n{1_700_000_000 + second},1.000000000" for second in range(100_000))
+    assert len(read(saved(f"time,P1{rows}"), pressure_site("P1"))) == 100_000
+
+
+def test_a_parquet_file_of_numbers_is_gone_through_once(tmp_path, monkeypatch):
+    def counted(*arguments, usual=pq.ParquetFile.iter_batches, **options):
+        passes.append(None)
+        return usual(*arguments, **options)
+
+    passes = []
+    monkeypatch.setattr(pq.ParquetFile, "iter_batches", counted)
+    pd.DataFrame({"time": pd.date_range("2025-01-01", periods=3), "P1": 1.5}).to_parquet(tmp_path / "a.parquet")
+    assert (len(read(tmp_path / "a.parquet", pressure_site("P1"))), len(passes)) == (3, 1)
+
+
+def test_merging_blocks_in_time_order_stores_a_piece_for_each_and_not_one_for_each_pair(monkeypatch):
+    stored = []
+    monkeypatch.setattr(spill.SpillBuffer, "put", lambda _, piece: stored.append(piece) or (lambda: piece))
+    monkeypatch.setattr(merging, "SPAN_ENTRIES", 4)
+    monkeypatch.setattr(merging, "SAMPLE_EVERY", 4)
+    entries = np.zeros(40, merging.ENTRY)
+    entries["time"] = np.arange(40)
+    assert len(Readings.join(merging.merged(lambda: iter(np.split(entries, 10)), ["P1"], "table"))) == 40
+    assert len(stored) == 10

@@ -99,6 +99,7 @@ FORMS = {
     .replace("1033.25", "103325")
     .replace("28.5", "2850")
     .replace("0.125", "12.5"),
+    "long with a note in the title": LONG.replace("Value", "Value (raw)"),
     "long with another tag's times": LONG + "2025-03-13 14:00,chlorine,0.3\n",
     "another sensor's quality": "time,P1,Süd,Cl,Cl quality\n" + CLEAN.partition("\n")[2].replace("\n", ",0.2,Good\n"),
     "a title longer than a cell may be": "x;" * 70_000 + "\n" + CLEAN.replace(",", ";"),
@@ -190,6 +191,9 @@ FAULTY = {
     "no 'P1'": LONG.replace("P1", "Q1"),
     "row 3: the value has no sensor": LONG.replace("P1,28", ",28"),
     "'l/s' is not a unit of pressure": CLEAN.replace("P1", "P1 [l/s]"),
+    "the readings of 'P1': 'kV'": CLEAN.replace("P1", "P1 [kV]"),
+    r"lacks 1 of the 2 sensors\. Name": "time,P1\n2025-03-12 23:00,1\n",
+    "^[^:]*: row 2 has more cells than": CLEAN.replace("28.5", "28,5"),
     "no readings": "time,P1,Süd\n",
     "no time column": "P1,Süd\n1,2\n",
     "is empty": "",
@@ -276,3 +280,34 @@ def test_true_and_false_are_numbers_beside_a_column_of_text():
 def test_times_in_nanoseconds_are_read_to_the_microsecond():
     frame = pd.DataFrame({"time": pd.to_datetime([1000 * TIMES[0] + n * 33_333_333 for n in range(2)]), "P1": 1})
     assert (read(frame, pressure_site("P1")).times - TIMES[0]).tolist() == [0, 33_333]
+
+
+def test_a_number_in_a_workbook_stays_one_beside_text_with_decimal_commas():
+    frame = pd.DataFrame({"time": pd.to_datetime(TIMES[:2], unit="us"), "P1": [1.125, "2,5"]})
+    assert read(frame, pressure_site("P1")).values[:, 0].tolist() == [1.125, 2.5]
+
+
+def test_units_that_change_where_a_chunk_begins_are_refused(saved, monkeypatch):
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 8 * 16)
+    rows = [f"2025-03-12 {hour:02}:00,1" for hour in range(20)]
+    with pytest.raises(InputError, match="the units change at row 18"):
+        read(saved("\n".join(["time,P1", *rows[:16], ",bar", *rows[16:]])), pressure_site("P1"))
+
+
+def test_the_last_row_of_a_sheet_is_not_taken_for_units_above_its_header(tmp_path):
+    pd.DataFrame({"time": ["2025-03-12 23:00", ""], "P1": [1, "bar"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(InputError, match="the units change at row 3"):
+        read(tmp_path / "a.xlsx", pressure_site("P1"))
+
+
+def test_readings_that_equal_numbered_sensors_names_are_not_taken_for_the_header(saved):
+    path = saved("when,north,south\n2025-03-12 23:00,1,2\n2025-03-13 00:00,5,6\n")
+    with pytest.raises(InputError, match="lacks 2 of the 2 sensors"):
+        read(path, pressure_site("1", "2"))
+
+
+def test_only_the_first_ten_absent_sensors_get_a_hint():
+    frame = pd.DataFrame({"time": ["2025-03-12"]} | {f"logger {n}x": [1] for n in range(12)})
+    with pytest.raises(InputError) as caught:
+        read(frame, pressure_site(*(f"logger {n}" for n in range(12))))
+    assert ["the closest is" in fault for fault in caught.value.faults] == [True] * 10 + [False] * 2

@@ -47,3 +47,8 @@ def test_a_sealed_value_with_a_changed_byte_is_damaged():
 
 def test_numpy_scalars_are_stored_as_plain_numbers():
     assert unpack(pack([np.int64(3)]), list[int]) == [3]
+
+
+def test_a_file_that_cannot_be_written_is_named_and_not_its_draft(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"events\.csv"), atomic.replacing(tmp_path / "no/events.csv") as draft:
+        draft.write_text("new")

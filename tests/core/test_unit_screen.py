@@ -158,3 +158,13 @@ def test_a_grid_in_order_costs_a_look_at_a_few_angles_and_no_work_by_the_frame(m
     readings = Readings(np.arange(FRAMES), np.tile(angles, (FRAMES, 1)))
     assert screen.screen(readings, UnitFaults(), AnomalyBook("x")) is None
     assert 0 < sum(looked_at) < readings.values.size / 10
+
+
+def test_angles_that_draw_together_far_from_zero_are_not_taken_for_radians(monkeypatch):
+    monkeypatch.setattr("monitor.core.screening.pressure_units._jumps", lambda *_: pytest.fail("it has no pressures"))
+    offsets = np.linspace(-0.2, 0.2, 9)
+    values = np.tile(offsets + 0.5, (FRAMES, 1))
+    values[WRONG] *= pi / 180
+    values[150:] = 0.5 + offsets * pi / 180
+    wrong, _ = screened(SensorKind.ANGLE, "deg", pi / 180, values, np.abs(offsets))
+    assert np.flatnonzero(wrong.any(axis=1)).tolist() == list(range(FRAMES))[WRONG]

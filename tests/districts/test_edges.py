@@ -10,8 +10,9 @@ import monitor
 from monitor.core.clock import DAY, HOUR
 from monitor.core.commands import Legitimate
 from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.telemetry.readings import Readings
 from monitor.districts.forecast import CORRELATED_HOURS
-from monitor.districts.hours import HourlyRing
+from monitor.districts.hours import HourlyRing, by_hour
 from monitor.districts.leaks import Leak, Leaks, Pattern
 from monitor.districts.robust import weighted_median
 from monitor.districts.trend import LeakageTrend
@@ -51,7 +52,7 @@ def test_a_logged_customer_is_taken_off_the_inflow():
 def test_the_verdict_without_a_history_with_a_calm_district_and_with_a_noisy_one():
     blank = monitor.fit(sensors=ONE_METER).report()
     assert blank["districts"] == []
-    assert [words in " ".join(blank["verdict"]) for words in ("two weeks", "a guess", "A burst")] == [True, True, False]
+    assert [words in " ".join(blank["verdict"]) for words in ("ten days", "a guess", "A burst")] == [True, True, False]
     times = pd.date_range("2025-01-06", periods=24 * 30, freq="h", name="time")
     calm, noisy = (
         monitor.fit(sensors=ONE_METER, history=pd.DataFrame({"D1": 100 + swing}, times)).report()
@@ -222,3 +223,29 @@ def test_a_rise_keeps_its_volume_under_a_new_model_and_is_cleared_when_it_is_men
     events = [event for event in successor.update(frames(mended)) if event.subject == before.subject]
     assert volume <= events[0].finding.measures["volume_m3"] < volume + 5 * 24 * flow
     assert told(events) == [("leak.cleared", "D4")]
+
+
+def test_ten_days_of_readings_are_enough_to_be_watched():
+    made = town(3, 10, seed=3)
+    assert monitor.fit(sensors=made.sensor_table(), history=made.inflows).report()["verdict"][0].startswith("3 of 3")
+
+
+def test_a_table_of_events_has_their_sizes_and_an_empty_one_the_usual_columns():
+    model, quiet = fitted()
+    inflows, flow = with_burst(quiet[: at(6)], "D2", 0.5, 2)
+    assert model.replay(inflows).to_frame().flow_m3h.iloc[-1] == pytest.approx(flow, rel=0.2)
+    assert list(model.replay(inflows[:9]).to_frame())[:3] == ["time", "kind", "stage"]
+
+
+def test_a_table_of_bills_alone_leaves_the_night_use_a_guess():
+    bills = pd.DataFrame({"district": ["D1"], "billed_m3d": [480]})
+    assert "a guess of the night use" in monitor.fit(sensors=ONE_METER, districts=bills).report()["verdict"][-1]
+
+
+def test_a_wrong_zone_is_reported_along_with_a_table_that_cannot_be_read(tmp_path):
+    with pytest.raises(monitor.InputError, match=r"(?s)time zone 'Mars'.*absent\.csv does not exist"):
+        monitor.fit(sensors=tmp_path / "absent.csv", timezone="Mars")
+
+
+def test_no_readings_make_no_hours():
+    assert list(by_hour(Readings.empty(2), "UTC")) == []

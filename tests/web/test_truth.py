@@ -158,3 +158,9 @@ def test_json_of_another_kind_is_no_truth(tmp_path):
     (tmp_path / "truth.json").write_text("[]")
     with pytest.raises(InputError, match="is not a truth file"):
         read_truth(tmp_path / "truth.json", TOWN)
+
+
+def test_advice_on_a_logs_times_names_no_option_of_the_readings(tmp_path):
+    with pytest.raises(InputError, match="write times as 2025-03-01 14:30") as caught:
+        read(tmp_path, "element,start\nx,01/02/2025\n")
+    assert "--" not in caught.value.summary.replace(str(tmp_path), "")

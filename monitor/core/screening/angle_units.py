@@ -35,7 +35,7 @@ class AngleUnits:
         return bool(self._off_scale(values.take(columns, axis=1)).any())
 
     def judge(self, frame: Floats, faulty: Container[int]) -> UnitChanges:
-        present, is_faulty = self._columns[~np.isnan(frame[self._columns])], int(self._columns[0]) in faulty
+        present = self._columns[~np.isnan(frame[self._columns])]
         if len(present) < LEAST_SENSORS:
             return {}
         unit, factor = ("deg", _DEGREES) if self._in_radians else ("rad", 1 / _DEGREES)
@@ -47,7 +47,7 @@ class AngleUnits:
         if fits_converted and not fits_as_sent:
             newly_wrong = [column for column in self._columns.tolist() if column not in faulty]
             return dict.fromkeys(newly_wrong, (unit, factor)) if self._off_scale(angles) else {}
-        return dict.fromkeys(self._columns.tolist()) if is_faulty else {}
+        return {column: None for column in self._columns.tolist() if column in faulty}
 
     def _off_scale(self, angles: Floats) -> Mask:
         """Mark the frames whose range suggests the other unit.
