@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from threading import Event as Signal
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 
 from monitor.core.clock import Micros
 from monitor.core.errors import InputError
@@ -27,6 +27,13 @@ SILENCE_SECONDS = 60
 IDS_REMEMBERED = 200_000
 
 _SETTINGS = {"queued.max.messages.kbytes": 16 << 10}
+# What a broker answers while a partition is still being made, or is changing its leader.
+_NO_LEADER_YET = {
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+}
 
 
 def read_batches(
@@ -93,7 +100,7 @@ class _Reading:
             return
         # Asking first also finds the leaders, which the library would otherwise wait half a second for.
         for tp in new:
-            self._ends[tp] = self._consumer.get_watermark_offsets(TopicPartition(*tp), PATIENCE_SECONDS)[1]
+            self._ends[tp] = self._end_of(TopicPartition(*tp))
         starts = [TopicPartition(*tp, OFFSET_BEGINNING) for tp in new]
         if self._since is not None and not self._cluster.embedded:
             times = [TopicPartition(*tp, max(0, self._since // 1000)) for tp in new]
@@ -124,6 +131,17 @@ class _Reading:
                 heard = time.monotonic()
             elif time.monotonic() - heard > SILENCE_SECONDS:
                 raise InputError(f"the broker at {self._cluster.connection.broker} has stopped answering")
+
+    def _end_of(self, partition: TopicPartition) -> int:
+        """Return the offset after its last. The library doesn't ask again by itself when there is no leader."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return self._consumer.get_watermark_offsets(partition, PATIENCE_SECONDS)[1]
+            except KafkaException as error:
+                if error.args[0].code() not in _NO_LEADER_YET or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.05)
 
     def _poll(self) -> list[Message]:
         batch, ends, _ = poll(self._consumer, 256)
