@@ -56,11 +56,12 @@ def record(
 
     first, last = since or -(1 << 62), until or 1 << 62
     with _create(path) as file, pa.ipc.new_stream(file, _SCHEMA, options=_compressed()) as stream:
-        writer = _Writer(cluster, file, stream)
+        writer, caught_up = _Writer(cluster, file, stream), Signal()
         try:
-            for batch in progress(read_batches(cluster, wanted, since, follow, stop), "recording"):
+            for batch in progress(read_batches(cluster, wanted, since, follow, stop, caught_up.set), "recording"):
                 writer.add([message for message in batch if first <= 1000 * message.timestamp < last])
-                if follow and not batch and time.time_ns() // 1000 > last:
+                all_later = all(1000 * message.timestamp >= last for message in batch)
+                if caught_up.is_set() and all_later and time.time_ns() // 1000 > last:
                     break
         finally:
             writer.flush()
