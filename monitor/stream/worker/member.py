@@ -139,7 +139,10 @@ class Member:
         if not (starts and self.lease.settled.is_set()):
             await asyncio.sleep(timeout)
             return []
+        generation = self._generation
         batches = await self._reader.batches(starts, timeout)
+        if generation != self._generation:
+            return []  # Faust drops what was asked for before a rebalance, so it must not count as fetched
         for batch in batches:
             if (owner := self._partitions.get(batch.tp)) and owner.fetched == batch.start:
                 owner.fetched = batch.end
@@ -206,8 +209,8 @@ class Member:
         asked_at, generation = time.monotonic(), self._generation
         with suppress(KafkaError, TimeoutError):
             if offsets := {tp: partition.committable for tp, partition in self._partitions.items()}:
-                commit = self._app.in_consumer_thread(self._app.kafka_consumer.commit(offsets))
-                await asyncio.wait_for(commit, ANSWER_SECONDS)
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    await self._app.in_consumer_thread(self._app.kafka_consumer.commit(offsets))
             if generation == self._app.consumer_generation_id:
                 self.lease.renew(asked_at)
 

@@ -49,9 +49,11 @@ class Partition:
 
     def skip_what_all_have_seen(self) -> None:
         """Spare a new consumer group from reading the whole topic, when its networks have checkpoints."""
-        least = min((task.position.offset if task.running else 0 for task in self.tasks.values()), default=0)
+        least = min((task.position.offset for task in self.tasks.values()), default=0)
         if self._may_skip and least > self.fetched == self.handed_out:
             self.fetched = self.handed_out = least
+            for task in self.tasks.values():
+                task.inbox.empty()  # or it would count the skipped offsets as holding nothing for its network
 
     async def accept(self, batch: RecordBatch) -> None:
         if batch.start != self.handed_out:

@@ -68,7 +68,9 @@ class EventSink:
         if self.status:
             records = [Outgoing(key.encode(), msgspec.json.encode(value)) for key, value in news]
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._deliver(self.status.name, 0, records), STATUS_SECONDS)
+                # Not `wait_for`, which in Python 3.11 loses a cancellation that comes just as the work ends.
+                async with asyncio.timeout(STATUS_SECONDS):
+                    await self._deliver(self.status.name, 0, records)
 
     async def forward(self, domain: str, topic: Topic, strays: Sequence[Message]) -> None:
         """Send messages to their key's own partition. Client libraries don't agree on which that is."""
