@@ -177,4 +177,4 @@ class _Pace:
         delay = (moment - first) / SECOND / self._speed - (time.monotonic() - began)
         if self._stop.wait(max(delay, PACING_SECONDS) if delay > 0 else 0):
             return None
-        return max(moment, min(1 << 62, first + int((time.monotonic() - began) * self._speed * SECOND)))
+        return max(moment, first + int((time.monotonic() - began) * self._speed * SECOND))

@@ -86,8 +86,6 @@ class Aligner:
     def _cross_confirmed_gap(self, frames: Frames, received: Micros) -> bool:
         """Move the network's time on if the broker's clock shows that the gap is real, and return whether it does."""
         watermark, lead = self._framing.watermark, frames.times[-1] - received
-        if received < 0:
-            return False
         if abs(lead - watermark.lead) <= watermark.usual_wait:
             watermark.cross_gap(frames.times[0])
             return True

@@ -24,7 +24,7 @@ class Alignment:
     def going_on(cls, sensors: int, closed: Micros, step: Micros, frames: dict[Micros, OpenFrame]) -> "Alignment":
         """Start after a closed frame, with nothing known of the sensors."""
         framing = Framing(Watermark.among(sensors, closed, step), frames, closed)
-        framing.backfill.known_from = closed + 1 if closed else 0
+        framing.backfill.known_from = closed + 1
         return cls(framing)
 
     def remapped(self, old: list[str], new: list[str]) -> "Alignment":
