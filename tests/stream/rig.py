@@ -38,9 +38,10 @@ def environment(connection, **variables):
     return os.environ | ours | {name: str(value) for name, value in variables.items()}
 
 
-def command(connection, *arguments, program=TOY, check=True, **variables):
+def command(connection, *arguments, program=TOY, check=True, patience=None, **variables):
     line = [sys.executable, "-m", program, *map(str, arguments)]
-    done = subprocess.run(line, env=environment(connection, **variables), cwd=ROOT, capture_output=True, text=True)
+    variables = environment(connection, **variables)
+    done = subprocess.run(line, env=variables, cwd=ROOT, capture_output=True, text=True, timeout=patience)
     assert not (check and done.returncode), done.stderr
     return done
 

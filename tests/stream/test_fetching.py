@@ -1,15 +1,19 @@
 import asyncio
 import random
+import re
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from aiokafka import TopicPartition
 from confluent_kafka import KafkaException
 
 from monitor.core.errors import InputError
+from monitor.stream.kafka import fetching
 from monitor.stream.kafka.fetching import Fetcher
 from monitor.stream.publisher import Publisher
-from tests.stream.rig import topic_messages
+from tests.stream.rig import PATIENCE_SECONDS, command, topic_messages
+from tests.stream.simulated_kafka import logged, on_a_loop
 from tests.stream.toy import Toy
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -44,7 +48,7 @@ def test_stretches_have_no_gap_however_partitions_are_left_out_and_moved(kafka):
     asyncio.run(asyncio.wait_for(read(), 120))
 
 
-def test_a_batch_that_rotted_on_the_brokers_disk_is_not_passed_over(kafka_server, kafka):
+def test_a_batch_that_rotted_on_the_brokers_disk_is_not_passed_over(kafka_server, kafka, tmp_path):
     tp = TopicPartition(kafka.readings_topic("power"), 0)
     with Publisher(kafka) as publisher:
         for value in (b"sound", b"rotting", b"sound"):
@@ -64,3 +68,21 @@ def test_a_batch_that_rotted_on_the_brokers_disk_is_not_passed_over(kafka_server
         asyncio.run(asyncio.wait_for(read(), 60))
     with pytest.raises(InputError, match=r"offset 1 .* CRC"):
         topic_messages(kafka, tp.topic)
+    options = "--port", 0, "--state", tmp_path
+    said = command(kafka, "run", Toy().save(tmp_path), *options, check=False, patience=PATIENCE_SECONDS).stderr
+    assert re.search(r"can't work with the broker .* offset 1 .* CRC", said.splitlines()[-1])
+
+
+@on_a_loop
+async def test_a_failed_fetch_is_logged_and_its_consumer_closed_and_the_news_is_not_delayed(kafka, monkeypatch, caplog):
+    with Publisher(kafka) as publisher:
+        publisher.send_raw(Toy().site, b"reading", partition=0)
+    monkeypatch.setattr(fetching, "time", SimpleNamespace(sleep=(pauses := []).append))
+    with closing(Fetcher(kafka)) as reader:
+        await reader.batches({(tp := TopicPartition(kafka.readings_topic("power"), 0)): 0}, 0)
+        consumer = reader._consumer
+        while not await reader.batches({tp: 5}, 0.1):
+            pauses.clear()
+    assert (sum(pauses), "out of range" in logged(caplog, "a fetch failed")[0]["error"]) == (0, True)
+    with pytest.raises(RuntimeError, match="closed"):
+        consumer.poll(0)

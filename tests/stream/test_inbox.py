@@ -6,7 +6,9 @@ from monitor.stream.publisher import Publisher
 from monitor.stream.worker import inbox
 from monitor.stream.worker.inbox import Inbox
 from tests.stream.rig import topic_messages
+from tests.stream.simulated_kafka import a_while, on_a_loop
 from tests.stream.toy import Toy
+from tests.stream.traffic import numbered
 
 
 def test_what_overflows_is_read_again_from_the_broker_without_a_gap_or_a_repeat(embedded, monkeypatch):
@@ -30,3 +32,12 @@ def test_what_overflows_is_read_again_from_the_broker_without_a_gap_or_a_repeat(
         return taken, sources
 
     assert asyncio.run(take_all()) == (ours, {False, True})
+
+
+@on_a_loop
+async def test_an_empty_inbox_waits_for_the_next_message(silent):
+    box, messages = Inbox(silent, TopicPartition("readings", 0), b"town", lambda: 0), numbered([b"reading"])
+    taking = asyncio.create_task(box.take(0, 3600))
+    await a_while()
+    box.put(messages)
+    assert (await taking).messages == messages

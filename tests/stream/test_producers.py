@@ -128,3 +128,9 @@ def test_a_relay_tells_what_is_broken_from_what_is_about_other_things():
     assert router.route(message(b"{"))[1] != []
     assert router.route(message({"ts": S, "values": {"cpu": 1}})) == ([], [])
     assert router.passed_over == "no model has a sensor 'cpu'"
+
+
+def test_a_record_without_a_time_costs_none_of_those_after_it():
+    sent = message([{"values": {"s0": 1}}, {"ts": S, "values": {"s1": 2}}])
+    ((_, value),), faults = Router([GRID.site], Shape()).route(sent)
+    assert (json.loads(value)["values"], faults) == ({"s1": 2}, ["the message has no 'time'"])

@@ -1,6 +1,14 @@
+import multiprocessing
 import threading
 
-from monitor.stream.worker.runners import Child
+import pytest
+
+from monitor.stream.pipeline.pipeline import Pipeline
+from monitor.stream.worker import runners
+from monitor.stream.worker.runners import Child, ChildRunner
+from tests.stream.simulated_kafka import eventually, on_a_loop
+from tests.stream.toy import START, TREACLE, Toy
+from tests.stream.traffic import numbered, reading
 
 
 def test_a_stopped_child_leaves_no_thread_to_race_the_exit():
@@ -10,3 +18,18 @@ def test_a_stopped_child_leaves_no_thread_to_race_the_exit():
     child.stop()
     assert started
     assert not any(thread.is_alive() for thread in started)
+
+
+@on_a_loop
+async def test_a_child_lets_go_of_a_closed_pipeline_and_is_killed_when_a_step_hangs(monkeypatch, request):
+    others, runner = set(multiprocessing.active_children()), ChildRunner(Toy(sensors=1), None, child := Child())
+    request.addfinalizer(child.stop)
+    await runner.open()
+    runner.close()
+    with pytest.raises(KeyError):
+        await runner.call(Pipeline.status)
+    await runner.open()
+    monkeypatch.setattr(runners, "LONGEST_STEP_SECONDS", 0.05)
+    with pytest.raises(TimeoutError):
+        await runner.call(Pipeline.take, numbered([reading(START, s0=TREACLE)]))
+    await eventually(lambda: set(multiprocessing.active_children()) <= others)

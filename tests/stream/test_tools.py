@@ -3,8 +3,10 @@
 from threading import Event
 from types import SimpleNamespace
 
+import msgspec
 import pyarrow as pa
 import pytest
+from confluent_kafka import Producer
 
 from monitor.core.clock import HOUR
 from monitor.core.commands import Acknowledge, Resume
@@ -13,10 +15,12 @@ from monitor.stream import recording
 from monitor.stream.kafka import merging
 from monitor.stream.kafka.polling import Polled
 from monitor.stream.publisher import Publisher
+from monitor.stream.tools import control
 from monitor.stream.tools.control import send_command
 from monitor.stream.tools.replay import replay_broker
 from monitor.stream.wire.messages import Message
 from monitor.stream.wire.recordings import FORMAT_KEY
+from monitor.stream.wire.status import Reply
 from monitor.stream.worker.poison import PoisonGuard
 from tests.stream.rig import topic_messages
 from tests.stream.toy import START, Toy
@@ -45,13 +49,32 @@ def test_a_command_can_be_sent_without_waiting(embedded):
     assert len(topic_messages(embedded, embedded.readings_topic("power"))) == 1
 
 
-def test_a_replay_of_a_time_range_obeys_no_command_from_after_it(embedded):
+def test_a_command_that_wants_no_reply_has_no_header(embedded):
+    with Publisher(embedded) as publisher:
+        publisher.command(TOY.site, Resume())
+    assert [message.headers for message in topic_messages(embedded, embedded.readings_topic("power"))] == [()]
+
+
+def test_a_sender_takes_only_the_reply_to_its_own_command(embedded, monkeypatch):
+    producer = Producer(embedded.librdkafka_settings())
+    for reply in (Reply("first", "no anomaly is open"), Reply("second", None)):
+        producer.produce(embedded.status_topic, msgspec.json.encode(reply), partition=0)
+    producer.flush()
+    ids = (SimpleNamespace(hex=name) for name in ("first", "second"))
+    monkeypatch.setattr(control, "uuid", SimpleNamespace(uuid4=ids.__next__))
+    with pytest.raises(InputError, match="the worker refused: no anomaly is open"):
+        send_command(embedded, TOY.site, Resume())
+    send_command(embedded, TOY.site, Resume())
+
+
+def test_a_replay_of_a_time_range_obeys_the_commands_in_it_and_none_from_after_it(embedded):
     readings = TOY.readings(4, step=HOUR, leaks=0)
     readings.values[:, 0] = 9
     with Publisher(embedded) as publisher:
         publisher.send(TOY.site, readings)
         publisher.command(TOY.site, Acknowledge("s0"))
     assert [event.stage for event in replay_broker(TOY, embedded, until=START + 2 * HOUR)] == ["raised"]
+    assert [event.stage for event in replay_broker(TOY, embedded, until=START + 4 * HOUR)] == ["raised", "updated"]
 
 
 def test_a_recording_that_cannot_be_written_or_read_says_why(embedded, tmp_path):

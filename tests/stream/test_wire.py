@@ -3,6 +3,7 @@ import struct
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import jsonschema
 import msgspec
@@ -18,10 +19,10 @@ from monitor.core.errors import InputError
 from monitor.core.telemetry.readings import Readings
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.schemas import schemas
-from monitor.stream.wire import Decoder, encode_frames
+from monitor.stream.wire import Decoder, decoding, encode_frames
 from monitor.stream.wire.commands import encode_command
 from monitor.stream.wire.events import decode_event, encode_event
-from monitor.stream.wire.messages import Message
+from monitor.stream.wire.messages import ORIGIN_HEADER, RECEIVED_HEADER, SOURCE_HEADER, Forwarded, Message
 from monitor.stream.wire.rejections import Reason, Rejection
 from monitor.stream.wire.shapes import LARGEST_MESSAGE
 from monitor.stream.wire.status import Reply
@@ -160,3 +161,35 @@ def test_sensors_of_any_name_may_come_in_any_order(names):
 def test_a_missing_or_unreadable_time_is_named(time, cause):
     with pytest.raises(InputError, match=cause):
         Decoder(TOY.site).decode(json.dumps(time | {"values": {"s0": 1}}).encode())
+
+
+def test_only_the_first_of_a_run_of_whole_frames_is_read_into_a_dict():
+    decoder, readings = Decoder(TOY.site), TOY.readings(10)
+    with patch.object(decoding, "_decode_reading", wraps=decoding._decode_reading) as slow_way:
+        values = [list(decoder.decode(message).values) for message in whole_frames(TOY.site, readings)]
+    assert (values, slow_way.call_count) == (readings.values.tolist(), 1)
+
+
+def test_binary_frames_in_the_sites_order_are_not_copied():
+    (message,) = encode_frames(TOY.site.names(), TOY.readings(10))
+    assert np.shares_memory(np.asarray(Decoder(TOY.site).decode(message).values), np.frombuffer(message, np.uint8))
+
+
+def test_ever_new_sensor_names_take_bounded_memory(monkeypatch):
+    monkeypatch.setattr(decoding, "_MAP_CACHE_BYTES", 4000)
+    decoder = Decoder(TOY.site)
+    for number in range(100):
+        assert decoder.decode(reading(START, s1=1, **{f"stranger{number}": 2})).columns == [1]
+    assert len(decoder._maps) < 10
+
+
+@pytest.mark.parametrize(("header", "received"), [(b"1234", 1_234_000), (b"noon", 7000), (None, 7000)])
+def test_a_copy_keeps_the_time_at_which_the_broker_first_had_it(header, received):
+    assert Message("readings", 0, 0, 7, None, b"", [(RECEIVED_HEADER, header)]).received() == received
+
+
+@pytest.mark.parametrize(("name", "partition"), [(ORIGIN_HEADER, b"2"), (SOURCE_HEADER, b"topic:2")])
+def test_a_copy_is_a_repeat_only_if_its_header_names_an_offset_that_has_come(name, partition):
+    forwarded, offsets = Forwarded(), [b"5", b"5", b"4", b"6", b"x", b"", b"9" * 19, b"7"]
+    copies = [Message("readings", 0, 0, 0, None, b"", [(name, b"%s:%s" % (partition, at))]) for at in offsets]
+    assert [forwarded.repeats(copy) for copy in copies] == [False, True, True] + [False] * 5

@@ -14,7 +14,16 @@ from monitor.stream.kafka.reader import open_anomalies
 from monitor.stream.pipeline.pipeline import Pipeline
 from monitor.stream.publisher import Publisher
 from monitor.stream.worker.checkpoints import Checkpoint, CheckpointStore
-from tests.stream.rig import Worker, await_events, command, events_of, rejections, topic_messages, until
+from tests.stream.rig import (
+    PATIENCE_SECONDS,
+    Worker,
+    await_events,
+    command,
+    events_of,
+    rejections,
+    topic_messages,
+    until,
+)
 from tests.stream.toy import POISON, TREACLE, Toy
 from tests.stream.traffic import malformed, whole_frames
 
@@ -208,7 +217,7 @@ def test_aborted_transactions_are_not_read_and_a_deleted_topic_is_outlived(kafka
 
 def test_a_worker_that_its_group_refuses_ends_with_the_cause(kafka, tmp_path):
     options = "--port", 0, "--state", tmp_path, "--session-timeout", "1h"
-    done = command(kafka, "run", GRID.save(tmp_path), *options, check=False)
+    done = command(kafka, "run", GRID.save(tmp_path), *options, check=False, patience=PATIENCE_SECONDS)
     assert done.returncode == 2
     assert "group.max.session.timeout.ms" in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
