@@ -1,6 +1,6 @@
 """Telling a pressure that has jumped to another unit from one that a burst or a pump has moved.
 
-Values are in m, as if they were in their sensor's declared unit. For each pressure, its *size* is its highest value in
+Values are in m, as if they were in their sensor's declared unit. For each pressure, its *size* is its usual high in
 the history, its *level* is its last possible value, and its *factor* is how many times too large it is, or 1.
 """
 

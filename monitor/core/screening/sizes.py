@@ -19,7 +19,10 @@ RIVAL_UNITS = {
 }
 # No event in a network changes this many sensors, and this share of them, by one and the same factor.
 LEAST_SENSORS, LEAST_SHARE = 3, 0.75
+# Angles come many times a second, so this many frames are sampled. A pressure may be high in one hour of the day alone.
 FRAMES_SAMPLED = 200
+# A pressure's size leaves out the rarest highs, which may be spikes.
+HIGH_QUANTILE = 0.995
 
 UnitChanges: TypeAlias = dict[int, tuple[str, float] | None]
 """By sensor's column: the unit that it has changed to and how many times too large that makes it, or None if mended."""
@@ -46,12 +49,12 @@ def misfit(values: Floats | float, references: Floats | float) -> Floats:
 def usual_sizes(readings: Readings, site: Site) -> tuple[float, ...]:
     """Return `Site.usual_sizes` from frames in inside units.
 
-    A pressure's size is its highest value. An angle's is its usual distance from the median angle. Other kinds get 0.
+    A pressure's size is its usual high. An angle's is its usual distance from the median angle. Other kinds get 0.
     """
     values, found = readings.values[:: len(readings) // FRAMES_SAMPLED + 1], np.zeros(len(site.sensors))
     pressures, angles = site.columns(SensorKind.PRESSURE), site.columns(SensorKind.ANGLE)
     with warnings.catch_warnings(action="ignore"):  # about sensors with no value
-        found[pressures] = np.nanmax(values[:, pressures], axis=0, initial=0)
+        found[pressures] = [np.nanquantile(readings.values[:, column], HIGH_QUANTILE) for column in pressures]
         middle = np.nanmedian(values[:, angles], axis=1, keepdims=True)
         found[angles] = np.nanmedian(np.abs(values[:, angles] - middle), axis=0)
-    return tuple(float(f"{size:.3g}") for size in np.nan_to_num(found))
+    return tuple(float(f"{size:.3g}") for size in np.nan_to_num(found).clip(0))
