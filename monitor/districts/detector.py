@@ -43,6 +43,9 @@ class DistrictDetector(Detector[Memory]):
             if hour // 24 < memory.hours.today - self.backfill_span // DAY:
                 memory.go_back(hour // 24)
                 self._rebuild()
+            while memory.from_history:
+                self._leaks.add(leak := memory.from_history.pop(0), times[0])
+                self._bursts.watch_for_end(leak.district)
             if memory.next_hour < hour and memory.next_hour // 24 == memory.hours.today:
                 self._bursts.test(memory.next_hour, times[0])  # its last frame never came
             if hour // 24 > memory.hours.today:
@@ -114,6 +117,8 @@ class DistrictDetector(Detector[Memory]):
             raise InputError(f"{self.site.name} has no district {', '.join(map(repr, unknown))}")
 
     def _adopt(self, anomalies: Sequence[Anomaly]) -> Collection[str]:
+        # The earlier model has told of these already, and operators may have called them legitimate.
+        self.memory.from_history = []
         self._rebuild()
         for anomaly in anomalies:
             name = "".join(candidate.element for candidate in anomaly.finding.candidates[:1])

@@ -17,6 +17,7 @@ from monitor.core.telemetry.readings import Readings
 from monitor.core.telemetry.sensors import Sensor, SensorKind, Site
 from monitor.districts.accounts import figures
 from monitor.districts.detector import DistrictDetector
+from monitor.districts.leaks import Pattern
 from monitor.districts.memory import Memory
 from monitor.districts.metering import District, Metering, ends
 from monitor.districts.robust import median
@@ -76,6 +77,7 @@ class DistrictsDomain(Domain[Network, Parameters]):
         detector.update(Readings(history.times, history.values / site.scales()))
         leaks = [anomaly.finding for anomaly in detector.book.listed() if anomaly.finding.kind == Kind.LEAK]
         memory = detector.memory
+        memory.from_history = [leak for leak in memory.leaks.values() if leak.pattern != Pattern.STEP]
         memory.leaks.clear()
         memory.smallest[:], memory.ends.evidence[:] = np.nan, 0
         lasting = tuple((leak.candidates[0].element, leak.onset, leak.measures["flow_m3h"]) for leak in leaks)

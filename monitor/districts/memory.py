@@ -26,6 +26,8 @@ class Memory:
     leaks: dict[str, Leak] = field(default_factory=dict)
     next_hour: int = 0
     """The first that has not been tested."""
+    from_history: list[Leak] = field(default_factory=list)
+    """Those that still ran at the history's end. They are raised with the first new readings."""
 
     @classmethod
     def starting(cls, districts: int, sensors: int) -> "Memory":
@@ -35,7 +37,7 @@ class Memory:
 
     def go_back(self, day: int) -> None:
         """Prepare for readings from well before the history's end. Only the usual pattern and spreads are kept."""
-        forecast = self.forecast
+        forecast, self.from_history = self.forecast, []
         for window in (forecast.inflows, forecast.errors, forecast.residuals):
             window.values[:] = np.nan
         forecast.stale_days += forecast.today - day

@@ -101,6 +101,21 @@ def test_readings_from_before_the_history_are_tested_too():
     assert told(model.replay(inflows.shift(-10 * 7, "D"))) == [(RAISED, "D2")]
 
 
+def test_a_burst_that_began_in_the_history_is_raised_by_a_first_model_alone():
+    made = town(6, 65, seed=3)
+    inflows, flow = with_burst(made.inflows, "D2", 0.25, -4, 6)
+    model = monitor.fit(sensors=made.sensor_table(), history=inflows[: at(0)], name="town")
+    live = inflows[at(0.01) :]
+    raised, *_, cleared = events = list(model.replay(live))
+    assert told(events) == [(RAISED, "D2"), (CLEARED, "D2")]
+    assert abs(raised.finding.onset - micros(-4)) < 6 * HOUR
+    assert cleared.finding.measures["volume_m3"] == pytest.approx(flow * 10 * 24, rel=0.25)
+    assert told(model.replay(made.inflows[: at(-10)])) == []
+    successor = model.detector()
+    successor.succeed(fitted()[0].detector().snapshot())
+    assert told(successor.update(frames(live))) == []
+
+
 def test_a_district_whose_alarms_end_by_themselves_needs_more_evidence():
     model, inflows = fitted()
     for first in (2, 8, 14):
