@@ -93,12 +93,19 @@ TRAININGS = {
 }
 
 
+def wrong_edges(autoencoder, graph, embeddings):
+    """Count the edges to add and remove between the graph and the rebuilt one, each node keeping its name."""
+    rebuilt = autoencoder.rebuild(embeddings)
+    right = int(graph.joins(rebuilt).sum()) if len(rebuilt) else 0
+    return len(rebuilt) + len(graph.edges) - 2 * right
+
+
 def edit_distance(network, design, seed):
     """Node features are all 1, as in the paper's first case, and the positions."""
     graph = graph_of(network)
     attributes = np.ones((graph.nodes, 1, 1))
     autoencoder = train_autoencoder(graph, attributes, design, np.random.default_rng(seed))
-    return autoencoder.edit_distance(graph, autoencoder.embed(graph, attributes)[:, 0])
+    return wrong_edges(autoencoder, graph, autoencoder.embed(graph, attributes)[:, 0])
 
 
 def main():

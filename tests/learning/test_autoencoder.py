@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.learning_paper import AUTOENCODERS, OURS, edit_distance, graph_of
+from benchmarks.learning_paper import AUTOENCODERS, OURS, edit_distance, graph_of, wrong_edges
 from monitor.core.runtime.packing import pack
 from monitor.water.hydraulics.network import read_network
 from monitor.water.learning.encoder import Autoencoder
@@ -39,8 +39,8 @@ def test_the_published_encoder_is_kipf_and_wellings_formula():
 def test_edit_distance_counts_missing_and_surplus_edges():
     path = Adjacency.from_links(4, np.array([0, 1, 2]), np.array([1, 2, 3]))
     autoencoder = Autoencoder(np.empty((4, 0)), {"radius": np.array([1.5])})
-    assert autoencoder.edit_distance(path, np.array([[0.0], [1], [2], [3]])) == 0
-    assert autoencoder.edit_distance(path, np.array([[0.0], [0.5], [1], [9]])) == 2
+    assert wrong_edges(autoencoder, path, np.array([[0.0], [1], [2], [3]])) == 0
+    assert wrong_edges(autoencoder, path, np.array([[0.0], [0.5], [1], [9]])) == 2
 
 
 def test_training_follows_from_the_seed():

@@ -45,12 +45,6 @@ class Autoencoder:
             found.append(pairs[pairs[:, 0] < pairs[:, 1]])
         return np.concatenate(found)
 
-    def edit_distance(self, graph: Adjacency, embeddings: Floats) -> int:
-        """Count the edges to add and remove between the graph and the rebuilt one, each node keeping its name."""
-        rebuilt = self.rebuild(embeddings)
-        right = int(graph.joins(rebuilt).sum()) if len(rebuilt) else 0
-        return len(rebuilt) + len(graph.edges) - 2 * right
-
 
 def encode(weights: dict[str, Array], convolve: Callable[[Array], Array], attributes: Array, positions: Array) -> Array:
     """`convolve` multiplies a matrix by Ã. The positions are the same in all cases, so they are projected once."""
