@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import monitor
 from monitor.core.clock import DAY, HOUR
 from monitor.core.errors import InputError
 from monitor.core.signatures import Match
@@ -19,9 +18,8 @@ from monitor.water.calibration.gauss_newton import LARGEST_STEP, GaussNewton, Li
 from monitor.water.calibration.plausibility import check_history
 from monitor.water.calibration.steady_leaks import try_leak, weigh_leaks
 from monitor.water.hydraulics.engine import Engine, SolverError
-from monitor.water.hydraulics.solver import Hydraulics
 from monitor.water.twin import cache as twin_cache
-from monitor.water.twin.instruments import Instruments
+from monitor.water.twin import linearisation
 from monitor.water.twin.linearisation import LEAST_PRESSURE
 from monitor.water.twin.nominal import nominal_run
 from monitor.water.twin.slots import Slots
@@ -50,12 +48,6 @@ def given(values, step=HOUR, instruments=None):
     return instruments, Slots(times, values, times), step, nominal_run(instruments)
 
 
-def variant(folder, text, sensors=town.SENSORS):
-    (folder / "town.inp").write_text(text)
-    model = monitor.fit(folder / "town.inp", sensors=sensors)
-    return Instruments(Hydraulics(model.network), model.site)
-
-
 def check(values, instruments=None):
     instruments, slots, _, nominal = given(values, instruments=instruments)
     check_history(instruments, Readings(slots.times, values), nominal)
@@ -79,6 +71,26 @@ def test_a_step_is_short_and_no_error_is_absurd():
     assert np.abs(iterate.errors[fit.instruments.network.pipes]).max() == pytest.approx(LARGEST_STEP)
     absurd = fit.evaluate(np.where(np.arange(len(iterate.errors)) == 3, 50.0, 0), [])
     assert absurd.errors[3] < 10
+
+
+def test_a_step_that_overshoots_is_halved(monkeypatch):
+    fit, iterate, problem = fitted()
+    monkeypatch.setattr(fit, "linearise", lambda _: replace(problem, residuals=3 * problem.residuals))
+    full = fit.evaluate(fit.priors.times_covariance(3 * problem.residuals @ problem.sensitivities), [])
+    assert fit.step(iterate, learn=False).survey.misfit < full.survey.misfit / 10
+
+
+def test_a_trial_that_fits_far_worse_is_not_forgiven_for_it():
+    fit, iterate, problem = fitted()
+    worse = fit.evaluate(iterate.errors, [LINKS.index("e00")])
+    assert fit.linearise(worse, damped_as=iterate).misfit > 10 * max(problem.misfit, fit.linearise(worse).misfit)
+
+
+def test_a_bias_in_a_tanks_balance_does_not_average_out():
+    fit, iterate, _ = fitted()
+    rows = iterate.survey.sensitivities[:, fit.priors.losses].reshape(-1, fit.instruments.channels, 41)
+    noise = np.sqrt(fit.baseline(iterate.errors, []).variances[-1])
+    assert np.abs(rows[:, -1, fit.instruments.network.node_ids.index("tank")]).max() < 3 / noise
 
 
 def test_the_demand_factors_leave_the_total_to_the_profile():
@@ -133,7 +145,7 @@ def test_a_network_whose_demands_are_all_metered_is_calibrated(tmp_path):
     sensors = pd.DataFrame([("P", "pressure", "b", "m"), ("D", "demand", "b", "m3/h")], columns=town.SENSORS.columns)
     demands = np.linspace(5, 20, 48)
     values = np.column_stack([30 - 0.06 * demands**1.852, demands])
-    calibration, diagnosis = calibrate(*given(values, instruments=variant(tmp_path, text, sensors)))
+    calibration, diagnosis = calibrate(*given(values, instruments=town.variant(tmp_path, text, sensors)))
     assert calibration.balance_lag == 0.5
     assert diagnosis.misses_after[0] < diagnosis.misses_before[0] / 3
 
@@ -150,7 +162,7 @@ def test_a_history_that_epanet_cannot_solve_is_refused(monkeypatch):
 
 def test_a_small_cache_gives_the_same_fit_and_then_keeps_to_the_states_seen(monkeypatch):
     monkeypatch.setattr(twin_cache, "CACHE_BYTES", 1)
-    monkeypatch.setattr(twin_cache, "REACH", 0.05)
+    monkeypatch.setattr(linearisation, "REACH", 0.05)
     sizes, thin = [], twin_cache.LinearisationCache.thin
     monkeypatch.setattr(twin_cache.LinearisationCache, "thin", lambda c: (sizes.append(len(c.linearisations)), thin(c)))
     fit = GaussNewton(*given(history()[:48]))
@@ -183,7 +195,7 @@ def fitted(*faults):
 def test_no_bridge_and_no_operated_or_closed_link_is_taken_for_shut(tmp_path, monkeypatch):
     monkeypatch.setattr(closures, "SHORTLIST", 100)
     text = town.text() + "[CONTROLS]\nLINK e22 OPEN AT TIME 99\n[STATUS]\ne33 CLOSED\n"
-    fit = GaussNewton(*given(history()[:24], instruments=variant(tmp_path, text)))
+    fit = GaussNewton(*given(history()[:24], instruments=town.variant(tmp_path, text)))
     iterate = fit.start()
     # Every link seems to resist far more than the file says, and e02 far less.
     residuals = np.where(np.arange(len(iterate.errors)) == LINKS.index("e02"), -1e3, 1e3)
@@ -240,6 +252,7 @@ def test_a_history_without_pressures_or_flows_is_refused():
         ({**dict.fromkeys(NAMES[1:12], np.nan), "P02": lambda table: table.P02 * 1.42}, None),
         ({**dict.fromkeys(NAMES[3:12], 0.0), **{n: lambda t, n=n: t[n] * 1.42 for n in NAMES[:3]}}, "P02.*psi"),
         ({"Qin": 0.0, "Qpump": np.nan}, None),
+        (dict.fromkeys(NAMES[:12], np.nan), None),
     ],
 )
 def test_only_a_plain_change_of_unit_is_refused(columns, refusal):
@@ -252,19 +265,30 @@ def test_only_a_plain_change_of_unit_is_refused(columns, refusal):
 
 @pytest.mark.parametrize("height", [70, 200], ids=["little pressure", "dry"])
 def test_a_modelled_pressure_that_says_nothing_refuses_nothing(height, tmp_path):
-    instruments = variant(tmp_path, town.text().replace("hill 50", f"hill {height}"))
+    instruments = town.variant(tmp_path, town.text().replace("hill 50", f"hill {height}"))
     modelled = np.quantile(np.abs(nominal_run(instruments).slots.values[:, NAMES.index("Phill")]), 0.9)
     assert check(changed(Phill=modelled / 10.2), instruments) is None
 
 
+def test_fuller_tanks_and_their_pumps_head_are_not_taken_for_psi(tmp_path):
+    instruments = town.variant(tmp_path, town.text().replace("tank 75 2 0 4", "tank 75 2 0 20"))
+    pressures, full = NAMES[:12], np.arange(len(history())) % 5 == 0
+    assert check(changed(**{n: lambda t, n=n: t[n] + 17 for n in pressures}), instruments) is None
+    assert check(changed(**{n: lambda t, n=n: t[n] * (1 + 0.42 * full) for n in pressures}), instruments) is None
+    with pytest.raises(InputError, match="plausible in psi"):
+        check(changed(**{n: lambda t, n=n: t[n] * 1.42 for n in pressures}), instruments)
+    with pytest.raises(InputError, match="plausible in psi"):
+        check(changed(**{n: lambda t, n=n: t[n] + 21 for n in pressures}))  # more than a tank of 4 m can give
+
+
 def test_a_flow_against_its_pipes_direction_is_checked_too(tmp_path):
-    instruments = variant(tmp_path, town.text().replace("main lake n00", "main n00 lake"))
+    instruments = town.variant(tmp_path, town.text().replace("main lake n00", "main n00 lake"))
     with pytest.raises(InputError, match=r"Qin.*L/s"):
         check(changed(Qin=lambda table: table.Qin / -3.6, Qpump=np.nan), instruments)
 
 
 def test_a_pressure_that_a_pump_can_give_is_not_taken_for_another_unit(tmp_path):
-    instruments = variant(tmp_path, town.text().replace("PRV 25", "PRV 12"))
+    instruments = town.variant(tmp_path, town.text().replace("PRV 25", "PRV 12"))
     assert check(changed(Plow=17 * 3.28), instruments) is None
 
 
@@ -275,9 +299,9 @@ def test_a_bad_fit_proves_less_and_a_perfect_one_no_more():
 
 def test_a_pool_counts_as_no_more_than_so_many_slots():
     slots = np.array([4.0, 1e6])
-    weights = (survey._pool_whitener(np.diag(slots)) @ slots) ** 2
+    weights = (survey._pool_whitener(np.diag(slots), np.full(2, 400)) @ slots) ** 2
     assert weights == pytest.approx([4, 400], rel=0.02)
-    assert np.isfinite(survey._pool_whitener(np.zeros((2, 2)))).all()
+    assert np.isfinite(survey._pool_whitener(np.zeros((2, 2)), np.ones(2))).all()
 
 
 def test_large_residuals_damp_the_step():
@@ -303,8 +327,16 @@ def test_a_large_steady_leak_is_found_and_not_taken_for_a_closure(monkeypatch):
     assert lost / 2 < leak.flow < lost  # some of it can't be told from background losses
 
 
+def test_one_steady_leak_in_the_middle_of_a_pipe_is_not_counted_twice():
+    (leak,) = calibrate(*given(history(Fault(FaultKind.LEAK, town.START, "s12", size=30.0))))[1].steady_leaks
+    assert LINKS[leak.shares.argmax()] == "s12"
+    assert 20 < leak.flow < 30
+
+
 def test_a_node_without_pressure_is_given_a_little(tmp_path):
-    fit = GaussNewton(*given(history()[:24], instruments=variant(tmp_path, town.text().replace("n33 13", "n33 300"))))
+    fit = GaussNewton(
+        *given(history()[:24], instruments=town.variant(tmp_path, town.text().replace("n33 13", "n33 300")))
+    )
     assert fit.baseline(fit.start().errors, []).usual_pressures.min() == LEAST_PRESSURE
 
 

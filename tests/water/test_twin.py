@@ -11,7 +11,7 @@ from monitor.water.twin.cache import LinearisationCache, OperatingPoints
 from monitor.water.twin.comparison import Recent, Twin
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.linearisation import Amendment, Baseline, Linearisation
-from monitor.water.twin.noise import first_loadings, first_variances
+from monitor.water.twin.noise import PRESSURE_M, first_loadings, first_variances
 from monitor.water.twin.profile import HOURS, DemandProfile
 from monitor.water.twin.slots import Slots
 from tests.learning.helpers import library_network, site_of
@@ -20,6 +20,7 @@ from tests.water.test_hydraulics import PIPED
 
 INPUTS = np.array([1.0, 60.0, 77.0])  # the pattern's multiplier, and the heads of the lake and the tank
 PUMPING = np.array([True, False, False])
+IDLE = np.zeros(3, bool)
 
 
 def baseline(instruments):
@@ -137,22 +138,22 @@ def test_many_full_tanks_are_tried_together(sealed, tmp_path):
 
 
 class Bench:
-    """The town's twin, and readings that its own model gives while the pump runs."""
+    """The town's twin, and readings that its own model gives."""
 
-    def __init__(self):
-        self.instruments = instruments = town.instruments()
-        self.base = baseline(instruments)
-        outputs = solved(instruments, self.base).outputs
-        self.values = np.r_[outputs[:12] - instruments.network.elevations[instruments.head_nodes], outputs[12:14], 2.0]
+    def __init__(self, instruments=None, inputs=INPUTS, mode=PUMPING):
+        self.instruments = instruments = instruments or town.instruments()
+        self.base, self.amendment = baseline(instruments), Amendment.none(instruments)
+        outputs, elevations = solved(instruments, self.base, inputs, mode).outputs, instruments.network.elevations
+        self.values = np.r_[outputs[:12] - elevations[instruments.head_nodes], outputs[12:14], inputs[2] - 75]
         self.cache = LinearisationCache(instruments, self.base, OperatingPoints())
 
-    def compare(self, **changed):
+    def compare(self, last_mode=PUMPING, **changed):
         values, times = self.values.copy(), np.array([town.START + 14 * HOUR])  # when the multiplier is 1
         for name, value in changed.items():
             values[town.SENSORS.sensor.tolist().index(name)] = value
         twin = Twin(self.cache, DemandProfile(0, np.ones(HOURS), np.zeros(2)), PUMPING[None], 0.5)
-        recent = Recent.starting(self.instruments, PUMPING)
-        return twin.compare(Slots(times, values[None], times), Amendment.none(self.instruments), recent)
+        recent = Recent.starting(self.instruments, last_mode)
+        return twin.compare(Slots(times, values[None], times), self.amendment, recent)
 
 
 def test_a_pipe_without_pressure_says_nothing():
@@ -164,7 +165,7 @@ def test_a_level_far_above_the_tank_is_not_given_to_epanet():
     assert Bench().compare(Ltank=5000.0)[1].heads[1] <= 75 + 2 * 4
 
 
-@pytest.mark.parametrize("broken", [{"P54": 1.0}, {"Qin": 1e5}, {"Qin": -1e5}])
+@pytest.mark.parametrize("broken", [{"P54": 1.0}, {"Qin": 1e5}, {"Qin": -1e5}, {"Qin": 300.0}])
 def test_one_absurd_value_hardly_moves_the_fitted_demand(broken):
     residuals, _ = Bench().compare(**broken)
     assert 0.5 < residuals.scales[0] < 2
@@ -199,3 +200,48 @@ def test_a_tanks_balance_counts_only_where_the_levels_can_give_it():
     assert errors[0, 0] == 0 < errors[1, 0], "the pump stopped at some time in the second hour"
     assert np.isnan(inflows[2:]).all(), "the tank is full, and then six hours pass"
     assert balance.misfits(np.array([[500.0]]), np.array([[-500.0]])) < 99, "one tank alone can't refute a mode"
+
+
+def test_the_main_between_two_tanks_at_nearly_one_level_is_followed_as_it_reverses(tmp_path):
+    text = town.text() + "[TANKS]\nspare 75 2 0 4 8 0\n[PIPES]\nlink tank spare 2000 500 110\n"
+    instruments, mode = town.variant(tmp_path, text), np.r_[PUMPING, False]
+    base, nothing = baseline(instruments), Amendment.none(instruments)
+    cache = LinearisationCache(instruments, base, OperatingPoints())
+    for spare in 77.5, 76.5, 77.25, 76.7:
+        inputs = np.r_[INPUTS, spare]
+        number = cache.find(inputs[None], mode[None])[0]
+        predicted = cache.linearisations[number].predict(inputs[None], np.zeros((1, 2)), nothing)[0]
+        assert predicted[0, -1] == pytest.approx(solved(instruments, base, inputs, mode).outputs[-1], rel=0.1)
+
+
+def test_a_pump_that_is_seen_to_deliver_has_no_solution_in_which_it_stands_still():
+    assert Bench().cache.find(np.array([[1.0, 60.0, 200.0]]), PUMPING[None])[0] == -1
+
+
+def test_a_slot_is_left_out_where_the_model_gives_absurd_heads():
+    bench = Bench()
+    bench.amendment.link_errors[bench.instruments.network.link_ids.index("up")] = 12
+    assert not len(bench.compare()[0])
+
+
+def test_a_small_pump_without_a_meter_is_seen_to_stop(tmp_path):
+    bench = Bench(town.variant(tmp_path, town.text().replace("lift 18 22", "lift 4 22")), mode=IDLE)
+    assert not bench.compare(Qpump=np.nan)[1].mode[0]
+
+
+def test_a_tank_is_not_taken_for_empty_while_a_sensor_below_it_has_pressure(tmp_path):
+    instruments = town.variant(tmp_path, town.text().replace("hill 50 8", "hill 50 1"))
+    bench = Bench(instruments, np.array([1.0, 60.0, 75.01]), IDLE)
+    assert not bench.compare(IDLE, Qpump=np.nan)[1].mode[2]
+
+
+def test_demand_is_not_moved_along_a_slope_that_makes_the_fit_worse():
+    bench = Bench(inputs=INPUTS * [0.2, 1, 1])
+    bench.base.loadings[:] *= 20
+    residuals, _ = bench.compare(Plow=bench.values[11] + 1)
+    assert np.linalg.norm(residuals.white) < 1.1 / PRESSURE_M, "no more than the 1 m by which the sensor is off"
+
+
+def test_a_night_with_hardly_any_demand_is_fitted_with_little_and_never_less_than_none():
+    residuals, _ = Bench(inputs=INPUTS * [0.01, 1, 1]).compare(Qin=10.0)  # less than the pump takes
+    assert 0 < residuals.scales[0] < 0.1

@@ -78,6 +78,12 @@ def instruments(formula="H-W"):
     return Instruments(Hydraulics(read_network(path(formula))), blank(formula).site)
 
 
+def variant(folder, text, sensors=SENSORS):
+    (folder / "town.inp").write_text(text)
+    model = monitor.fit(folder / "town.inp", sensors=sensors)
+    return Instruments(Hydraulics(model.network), model.site)
+
+
 def readings(*faults, days=10, formula="H-W", model=None, **options):
     """Return ten days of history, and the days that follow."""
     scenario = replace(Scenario(START, LIVE - START + days * DAY, HOUR, faults, seed=1, roughness=0), **options)

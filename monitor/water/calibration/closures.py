@@ -64,6 +64,6 @@ def try_closures(
         with suppress(InputError):  # nothing can be solved without that link
             trial = fit.step(fit.evaluate(errors, [*iterate.shut, link]), learn=False)
             explains = trial.survey.explained > STILL_EXPLAINED * iterate.survey.explained
-            if explains and (misfit := fit.linearise(trial).misfit) < least:
+            if explains and (misfit := fit.linearise(trial, iterate).misfit) < least:
                 least, best = misfit, trial
     return best

@@ -39,6 +39,9 @@ LARGEST_STEP = 0.8
 NONLINEAR_SHARE = 0.3
 # The patterns are shifted in time only if that leaves less than this share of the spread in the scale of demand.
 BETTER_PHASE = 0.8
+# A step that multiplies the misfit by more than this has overshot. It is halved while that helps, at most so often.
+OVERSHOT = 1.3
+MOST_HALVINGS = 3
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,15 @@ class GaussNewton:
             )
             self.lag = float(np.clip(self.lag + seen.lag_correction, 0, 1))
             self._learn_profile(iterate, reshaped(network, self.profile.reshaping, seen.shape_evidence))
-        return self.evaluate(iterate.errors + step, iterate.shut)
+        best = self.evaluate(iterate.errors + step, iterate.shut)
+        for halvings in range(1, MOST_HALVINGS + 1):
+            if best.survey.misfit < OVERSHOT * max(seen.misfit, 1):
+                break
+            shorter = self.evaluate(iterate.errors + step / 2**halvings, iterate.shut)
+            if shorter.survey.misfit > best.survey.misfit:
+                break
+            best = shorter
+        return best
 
     def evaluate(self, errors: Floats, shut: list[int]) -> Iterate:
         """Raise `InputError` if EPANET solves none of the slots."""
@@ -126,9 +137,10 @@ class GaussNewton:
             raise InputError(f"EPANET can't solve {self.instruments.site.name} under any of the readings")
         return Iterate(errors, shut, seen)
 
-    def linearise(self, iterate: Iterate) -> LinearProblem:
+    def linearise(self, iterate: Iterate, damped_as: Iterate | None = None) -> LinearProblem:
+        """Two misfits can only be compared under the same damping, or the worse fit would be forgiven more."""
         seen, channels = iterate.survey, self.instruments.channels
-        variance = 1 + NONLINEAR_SHARE**2 * np.mean(seen.residuals**2)
+        variance = 1 + NONLINEAR_SHARE**2 * np.mean((damped_as or iterate).survey.residuals ** 2)
         covariance = self.priors.covariance_through(seen.sensitivities) + variance * np.eye(len(seen.residuals))
         # Each pool of slots has a mean demand of its own, which is unknown.
         for pool, per_demand in enumerate(seen.per_demand):

@@ -19,6 +19,8 @@ LEAST_LEVEL_M = 1.0
 LEAST_FLOW_SHARE = 0.1
 # One sensor among others of its unit is refused only for a factor this large; less may be a wrong elevation.
 LONE_FACTOR = 2.7
+# Sizes are compared at this quantile, because pumps may stand still most of the time.
+HIGH = 0.9
 
 
 def check_history(instruments: Instruments, history: Readings, nominal: NominalRun) -> None:
@@ -30,10 +32,13 @@ def check_history(instruments: Instruments, history: Readings, nominal: NominalR
         return
     if np.isnan(history.values[:, instruments.channel_sensors]).all():
         raise InputError("the history has no pressure at a junction and no flow")
-    ratios, reachable = _ratios(instruments, history, nominal), _reachable(instruments, history, nominal)
-    faults = []
+    ratios, typical = (_ratios(instruments, history, nominal, quantile) for quantile in (HIGH, 0.5))
+    reachable, faults = _reachable(instruments, history, nominal), []
     for (kind, unit), group in ratios.items():
         ratio, tolerated = float(np.median(list(group.values()))), _TOLERANCES[kind][0]
+        # While all tanks are full, the pumps raise every pressure. A wrong unit does so all the time.
+        if kind == SensorKind.PRESSURE and (medians := typical.get((kind, unit))):
+            ratio = min(ratio, float(np.median(list(medians.values()))), key=lambda each: abs(np.log(each)))
         if likely := _likely_unit(kind, unit, ratio, tolerated if len(group) > 2 else max(tolerated, LONE_FACTOR)):
             names = ", ".join(list(group)[:5]) + (f" and {len(group) - 5} more" if len(group) > 5 else "")
             faults.append(f"{names}: {ratio:.3g} times the model's {kind} if in {unit}, but plausible in {likely}")
@@ -48,9 +53,9 @@ def check_history(instruments: Instruments, history: Readings, nominal: NominalR
 
 
 def _ratios(
-    instruments: Instruments, history: Readings, nominal: NominalRun
+    instruments: Instruments, history: Readings, nominal: NominalRun, quantile: float
 ) -> dict[tuple[SensorKind, str], dict[str, float]]:
-    """Return each sensor's high value over the model's, by kind and declared unit."""
+    """Return a quantile of each sensor's values over the model's, by kind and declared unit."""
     network, ratios = instruments.network, dict[tuple[SensorKind, str], dict[str, float]]()
     least = {
         SensorKind.PRESSURE: LEAST_PRESSURE_M,
@@ -58,14 +63,33 @@ def _ratios(
         SensorKind.FLOW: LEAST_FLOW_SHARE * instruments.usual_demand,
     }
     source = max(_highest_head(instruments, nominal), (instruments.bottoms + instruments.highest).max())
-    highs = zip(_high(history.values), _high(nominal.slots.values), strict=True)
-    for sensor, element, (high, expected) in zip(instruments.site.sensors, instruments.elements, highs, strict=True):
+    read, modelled = _sizes(instruments, history, nominal, quantile)
+    pressures = instruments.channel_sensors[: len(instruments.head_nodes)]
+    modelled[pressures] += _rise(instruments, read[pressures], modelled[pressures])
+    for sensor, element, size, expected in zip(
+        instruments.site.sensors, instruments.elements, read, modelled, strict=True
+    ):
         if sensor.kind == SensorKind.PRESSURE and not network.has_patterns:
             # The file has the peak hour alone. At night the pressures rise towards the highest source's head.
-            expected = max(expected, min(high, source - network.elevations[element]))
-        if high > 0 and expected > least.get(sensor.kind, np.inf):
-            ratios.setdefault((sensor.kind, sensor.unit), {})[sensor.name] = high / expected
+            expected = max(expected, min(size, source - network.elevations[element]))
+        if size > 0 and expected > least.get(sensor.kind, np.inf):
+            ratios.setdefault((sensor.kind, sensor.unit), {})[sensor.name] = size / expected
     return ratios
+
+
+def _rise(instruments: Instruments, read: Floats, modelled: Floats) -> float:
+    """Return the m by which the tanks seem fuller than in the file's own run.
+
+    That adds the same to all pressures, where a wrong unit multiplies them. It is 0 if a factor fits them better.
+    """
+    known = (read > 0) & (modelled > LEAST_PRESSURE_M)
+    read, modelled = read[known], modelled[known]
+    if not len(read):
+        return 0.0
+    deepest = (instruments.highest - instruments.lowest)[instruments.is_tank].max(initial=0)
+    rise, factor = np.median(read - modelled), np.median(read / modelled)
+    added, multiplied = (np.median(np.abs(read - each)) for each in (modelled + rise, modelled * factor))
+    return float(np.clip(rise, -deepest, deepest)) if added < multiplied else 0.0
 
 
 def _reachable(instruments: Instruments, history: Readings, nominal: NominalRun) -> set[str]:
@@ -75,15 +99,18 @@ def _reachable(instruments: Instruments, history: Readings, nominal: NominalRun)
     """
     site, highest = instruments.site, _highest_head(instruments, nominal)
     columns = site.columns(SensorKind.PRESSURE)
-    read, expected = _high(history.values)[columns], _high(nominal.slots.values)[columns]
+    read, expected = _sizes(instruments, history, nominal, HIGH)[:, columns]
     possible = (expected < read) & (read < highest - instruments.network.elevations[instruments.elements[columns]])
     return {site.sensors[column].name for column in columns[possible]}
 
 
-def _high(values: Floats) -> Floats:
-    """Return (sensors,), 0 for one without readings. Pumps may stand still most of the time, so no median would do."""
-    read = (np.abs(column[~np.isnan(column)]) for column in values.T)
-    return np.array([np.quantile(sizes, 0.9) if len(sizes) else 0.0 for sizes in read])
+def _sizes(instruments: Instruments, history: Readings, nominal: NominalRun, quantile: float) -> Floats:
+    """Return (2, sensors): a quantile of the read and of the modelled values, or 0. Flows count either way."""
+    flows, sizes = instruments.site.columns(SensorKind.FLOW), np.zeros((2, len(instruments.site.sensors)))
+    for row, values in zip(sizes, (history.values, nominal.slots.values), strict=True):
+        for sensor in np.flatnonzero(~np.isnan(values).all(axis=0)).tolist():
+            row[sensor] = np.nanquantile(np.abs(values[:, sensor]) if sensor in flows else values[:, sensor], quantile)
+    return sizes
 
 
 def _highest_head(instruments: Instruments, nominal: NominalRun) -> float:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from monitor.core.arrays import Floats
 from monitor.core.signatures import Match, log_total, match_positive, posterior
@@ -10,7 +11,7 @@ from monitor.water.calibration.gauss_newton import GaussNewton, Iterate, LinearP
 
 # The prior size of such a leak, as a share of the demand. Much smaller ones can't be told from errors of the model.
 STEADY_LEAK_SHARE = 0.2
-# The losses at nodes that are at least this likely are summed into the leak's flow.
+# What the refit adds to the losses at nodes that are at least this likely is the least that the leak loses.
 LIKELY_NODE = 1e-3
 
 
@@ -27,8 +28,15 @@ class SteadyLeak:
 
 
 def weigh_leaks(fit: GaussNewton, problem: LinearProblem) -> Match:
-    """Weigh a leak at each node."""
-    return match_positive(*problem.evidence(fit.priors.losses), STEADY_LEAK_SHARE * fit.instruments.usual_demand)
+    """Weigh a leak on each pipe."""
+    signatures = problem.sensitivities[:, fit.priors.losses] @ _halves(fit).T
+    evidence = LinearProblem(problem.residuals, signatures).evidence(slice(None))
+    return match_positive(*evidence, STEADY_LEAK_SHARE * fit.instruments.usual_demand)
+
+
+def _halves(fit: GaussNewton) -> sparse.csr_array:
+    """Return (pipes, nodes): half of a pipe's leak is drawn at each of its ends."""
+    return sparse.csr_array(abs(fit.instruments.wiring.incidence[fit.instruments.network.pipes]) / 2)
 
 
 def try_leak(fit: GaussNewton, iterate: Iterate, leaks: Match, needed: float) -> tuple[Iterate, SteadyLeak] | None:
@@ -36,20 +44,20 @@ def try_leak(fit: GaussNewton, iterate: Iterate, leaks: Match, needed: float) ->
 
     The first weighing is not enough, because the errors fitted so far have made up for much of the leak.
     """
-    priors, network, usual = fit.priors, fit.instruments.network, fit.priors.spreads.copy()
+    priors, halves, usual = fit.priors, _halves(fit), fit.priors.spreads.copy()
 
     def widen_prior(leaks: Match) -> Floats:
         shares = posterior(leaks.log_odds)
-        priors.spreads[priors.losses] = np.hypot(usual[priors.losses], 2 * leaks.amplitude * np.sqrt(shares))
+        room = 2 * np.sqrt(shares * leaks.amplitude**2 @ halves)
+        priors.spreads[priors.losses] = np.hypot(usual[priors.losses], room)
         return shares
 
     widen_prior(leaks)
-    iterate = fit.step(fit.step(iterate))
+    refitted = fit.step(fit.step(iterate))
     priors.spreads[:] = usual
-    leaks = weigh_leaks(fit, fit.linearise(iterate))
+    leaks = weigh_leaks(fit, fit.linearise(refitted))
     if (log_odds := log_total(leaks.log_odds) - np.log(len(leaks.log_odds))) < needed:
         return None
     shares = widen_prior(leaks)
-    on_pipes = shares[network.starts[network.pipes]] + shares[network.ends[network.pipes]]
-    flow = max(iterate.errors[priors.losses][shares > LIKELY_NODE].sum(), shares @ leaks.amplitude)
-    return iterate, SteadyLeak(float(flow), on_pipes / on_pipes.sum(), log_odds)
+    added = (refitted.errors - iterate.errors)[priors.losses][shares @ halves > LIKELY_NODE].sum()
+    return refitted, SteadyLeak(float(max(added, shares @ leaks.amplitude)), shares, log_odds)

@@ -23,14 +23,14 @@ MOST_ROWS = 900
 MOST_MODES = 4
 # Some errors never average out, so a pool counts as no more than this many slots.
 MOST_WEIGHT = 400
+# A level's change gives the mean inflow between two readings, which misses that at the reading alike on every day.
+MOST_TANK_WEIGHT = 5
 # Noise is measured about the mean of each span of this length, so that a leak in the history does not count as noise.
 NOISE_SPAN = 3 * DAY
 # Noise is learned at the busiest operating points: this number over channels³, which is what each costs.
 NOISE_EFFORT = 1e7
 # A slot whose χ² is more than this many times the median's is an outlier.
 OUTLYING = 4.0
-# The twin compares this many slots at once.
-CHUNK = 168
 # The bases are made from the busiest operating points: this number over that of the channels.
 BUSIEST_ROWS = 1200
 
@@ -69,6 +69,12 @@ class Survey:
     switch_states: SwitchStates | None
     """Those that the slots were in, if the network is so large that later surveys should try no others."""
 
+    @property
+    def misfit(self) -> float:
+        """The χ² a row that is left when each pool may have a demand of its own."""
+        pools, demands = self.residuals.reshape(len(self.per_demand), -1, 1), self.per_demand
+        return float(np.mean(pools * np.linalg.solve(np.eye(pools.shape[1]) + demands.mT @ demands, pools)))
+
 
 def survey(
     instruments: Instruments,
@@ -82,16 +88,8 @@ def survey(
     """Return nothing if EPANET solves none of the slots."""
     cache = _LimitedCache(instruments, baseline, switch_states)
     twin, pools = Twin(cache, profile, modes, lag), _Pools(instruments, profile)
-    recent, waiting, unamended = Recent.starting(instruments, modes[0]), [], Amendment.none(instruments)
-    size = min(CHUNK, cache.capacity // 2)  # each slot may need a linearisation of its own
-    for start in range(0, len(slots), size):
-        residuals, recent = twin.compare(slots[start : start + size], unamended, recent)
-        waiting.append(residuals)
-        # Residuals name their linearisations by number, so they are pooled before any is dropped.
-        if cache.full or start + size >= len(slots):
-            pools.add(Residuals.join(waiting), cache.linearisations)
-            waiting = []
-            cache.thin()
+    for residuals in twin.compare_all(slots, Amendment.none(instruments), Recent.starting(instruments, modes[0])):
+        pools.add(residuals, cache.linearisations)
     return pools.finish(large=cache.capacity < ROOMY_CACHE)
 
 
@@ -126,11 +124,10 @@ def _outlier_weights(deviations: Floats) -> Floats:
     return np.asarray((limit / np.maximum(sizes, limit)) ** 2)
 
 
-def _pool_whitener(covariance: Floats) -> Floats:
-    """Whiten a sum of slots. Along each axis of its covariance, n slots count as n / (1 + n / MOST_WEIGHT)."""
-    counts, axes = np.linalg.eigh(covariance)
-    counts = np.maximum(counts, 1e-3)  # a channel may be missing in all of them
-    return np.asarray(axes / np.sqrt(counts * (1 + counts / MOST_WEIGHT)) @ axes.T)
+def _pool_whitener(covariance: Floats, most_weights: Floats) -> Floats:
+    """Whiten a sum of slots that also share one error, so that n of them count as n / (1 + n / most_weights)."""
+    variances, axes = np.linalg.eigh(covariance + covariance / most_weights @ covariance)
+    return np.asarray(axes / np.sqrt(np.maximum(variances, 1e-3)) @ axes.T)  # a channel may be missing in all of them
 
 
 class _Pools:
@@ -183,9 +180,11 @@ class _Pools:
         if not self._sums:
             return None
         residuals, sensitivities, per_demand = [], [], []
+        most_weights = np.full(self._instruments.channels, MOST_WEIGHT)
+        most_weights[self._instruments.metered :] = MOST_TANK_WEIGHT
         while self._sums:
             shares, vectors, matrix = self._sums.pop(min(self._sums))
-            whitener = _pool_whitener(shares)
+            whitener = _pool_whitener(shares, most_weights)
             residuals.append(whitener @ vectors[0])
             per_demand.append(vectors[1:] @ whitener.T)
             sensitivities.append(whitener.astype(np.float32) @ matrix)

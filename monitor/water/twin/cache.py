@@ -12,11 +12,6 @@ from monitor.water.hydraulics.solver import STANDING_M3H
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.linearisation import Baseline, Linearisation
 
-# A linearisation serves while the pipes' flows differ from its own by this share, as a root mean square.
-REACH = 0.3
-# In a network of fewer links than this, one slow main can decide a meter's reading, and a solve costs next to nothing.
-FEW_LINKS = 300
-SHORT_REACH = 0.15
 CACHE_BYTES = 600 << 20
 MOST_LINEARISATIONS = 400
 # The cache is thinned between blocks only. Beyond this multiple of its capacity, none is added for a first estimate.
@@ -68,7 +63,6 @@ class LinearisationCache:
         elements = len(instruments.network.node_ids) + len(instruments.network.link_ids)
         inputs = instruments.first_head + len(instruments.stores)
         size = elements * (4 * instruments.channels + 12 * inputs + 300) + 200 * instruments.channels**2
-        self._reach = SHORT_REACH if len(instruments.network.link_ids) < FEW_LINKS else REACH
         self.capacity = min(MOST_LINEARISATIONS, max(CACHE_BYTES // size, 8))
 
     @property
@@ -116,7 +110,7 @@ class LinearisationCache:
         distances = (products[..., : inputs.shape[1]] * moves).sum(axis=2)
         if slack == 1 or not self.full:
             distances[(products[..., inputs.shape[1] :] < -1).any(axis=2)] = np.inf
-        reach = np.inf if slack > 1 and self.full else slack * self._reach
+        reach = np.inf if slack > 1 and self.full else slack
         return np.where(distances.min(axis=0) <= reach**2, numbers[distances.argmin(axis=0)], -1)
 
     def _family(self, key: bytes) -> tuple[Ints, Floats, Floats]:

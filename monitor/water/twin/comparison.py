@@ -4,6 +4,7 @@ It trusts neither the file's controls nor its clock. Tank levels, metered demand
 are taken as read. The demands, and any level or state that no sensor gives, are fitted to each slot.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -29,6 +30,8 @@ NEAR_BRIM = 0.06
 EXACT_SHARE = 0.03
 # A demand mode is followed through the head-loss formulas up to this many deviations, and linearly beyond.
 FARTHEST_AMOUNT = 4.0
+# A history is compared this many slots at a time.
+CHUNK = 168
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,20 @@ class Twin:
         self._overflows = np.array([store.overflows for store in instruments.stores])
         self._datums = np.zeros(len(instruments.gauge_sensors))
         self._datums[: len(instruments.head_nodes)] = instruments.network.elevations[instruments.head_nodes]
+
+    def compare_all(self, slots: Slots, amendment: Amendment, recent: Recent) -> Iterator[Residuals]:
+        """Compare a history, whose linearisations may not all fit in the cache.
+
+        Residuals name their linearisations by number, so each piece must be used before the next is asked for.
+        """
+        size, waiting = min(CHUNK, self.cache.capacity // 2), []  # each slot may need a linearisation of its own
+        for start in range(0, len(slots), size):
+            residuals, recent = self.compare(slots[start : start + size], amendment, recent)
+            waiting.append(residuals)
+            if self.cache.full or start + size >= len(slots):
+                yield Residuals.join(waiting)
+                waiting = []
+                self.cache.thin()
 
     def compare(self, slots: Slots, amendment: Amendment, recent: Recent) -> tuple[Residuals, Recent]:
         """Return the residuals of the slots that EPANET can solve, and what the next slots need."""

@@ -15,6 +15,10 @@ from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.noise import PIPES, NoiseSources
 from monitor.water.twin.precision import single
 
+# A linearisation serves until the pipes' flows differ from its own by this share, as a root mean square, or until the
+# second-order terms add up to this many deviations a channel. What `predict` misses is a small part of those.
+REACH = 0.3
+MOST_BENDING = 2.0
 # A change of flow is measured against the pipe's own flow, or against this share of the typical velocity if more.
 SLOW_SHARE = 0.5
 # How far a check valve's flow (m³/h) or a head (m) may pass the point where a status would change.
@@ -134,7 +138,7 @@ class Linearisation:
         self.outputs_per_input, self.outputs_per_mode = np.split(self._outputs_per_move, [len(inputs)])
         self.to_offset = np.hstack([np.eye(instruments.channels, instruments.metered), -self._to_head])
         """(channels, gauges): the residual of a gauge that reads one unit too high."""
-        self.remoteness, self.margins = self._remoteness(), self._margins()
+        self.margins = self._margins()
 
         self._exponents = (laplacian.exponents - 1).astype(np.float32)
         self._relative_flows = single(solution.flows / laplacian.moving)
@@ -153,6 +157,7 @@ class Linearisation:
 
         covariance = self.causes.covariance(baseline.variances) + self.outputs_per_mode.T @ self.outputs_per_mode
         self.whitener = whitener(covariance + 1e-9 * np.diag(covariance.diagonal()))
+        self.remoteness = self._remoteness()
         self.white_modes = self.whitener @ self.outputs_per_mode.T
         self.unknown_sizes = UNKNOWN_SENSOR * np.sqrt(covariance.diagonal())
         self.unknowns = np.hstack([np.diag(self.unknown_sizes), UNKNOWN_HEAD_M * self._to_head])
@@ -271,13 +276,19 @@ class Linearisation:
         )
 
     def _remoteness(self) -> Floats:
-        """Return M such that Δinputs·M·Δinputs is the mean square of the relative changes of the pipes' flows."""
-        pipes = self.instruments.network.pipes
+        """Return M (inputs, inputs) such that this linearisation serves while Δinputs·M·Δinputs is at most 1.
+
+        It sums two terms. The mean square of the pipes' relative changes of flow bounds the error of the slopes. But
+        one main can decide a reading, as between two tanks at nearly one level. So the second term adds each link's
+        second-order push, (exponent - 1) / 2 · Δq² / q, by how many deviations the channels show of it.
+        """
+        pipes, moving, inputs = self.instruments.network.pipes, self.laplacian.moving, len(self.inputs)
         unit_flows = self.instruments.hydraulics.head_loss.unit_flows[pipes]
-        flows = self.laplacian.moving[pipes]
-        slow = SLOW_SHARE * np.mean(flows / unit_flows) * unit_flows
-        relative = self._flows_per_input[: len(self.inputs), pipes] / np.maximum(flows, slow)
-        return np.asarray(relative @ relative.T / len(pipes))
+        slow = SLOW_SHARE * np.mean(moving[pipes] / unit_flows) * unit_flows
+        shown = np.sqrt(np.mean((single(self.whitener) @ self.to_push) ** 2, axis=0))
+        weights = shown * self.laplacian.passive * np.abs(self._exponents) / (2 * moving * MOST_BENDING)
+        weights[pipes] += 1 / (len(pipes) * (REACH * np.maximum(moving[pipes], slow)) ** 2)
+        return np.asarray(self._flows_per_input[:inputs] * weights @ self._flows_per_input[:inputs].T)
 
     def _margins(self) -> Floats:
         """Return G (inputs, checks) such that no link changes its status while Δinputs·G stays above -1."""

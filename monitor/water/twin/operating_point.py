@@ -12,10 +12,9 @@ from monitor.water.twin.cache import LinearisationCache, grouped
 from monitor.water.twin.linearisation import UNKNOWN_HEAD_M, Amendment, Linearisation
 from monitor.water.twin.missing import DOUBTFUL_MISFIT, fit_slots
 
-# A first estimate may use a linearisation that is this many times the usual `REACH` away.
+# A first estimate may use a linearisation that is this many times further away than usual.
 ROUGH = 2.5
-# The bounds of a fitted scale of demand, and its standard deviation before the fit.
-SCALE_BOUNDS = (0.02, 10.0)
+# The standard deviation of the scale of demand before it is fitted.
 SCALE_SPREAD = 0.3
 # A slot is fitted again if its scale moved by more than this share, or a head by more than this many m.
 SETTLED_SHARE = 0.2
@@ -113,7 +112,7 @@ class PointFit:
                 scales[rows] += steps
                 if heads is not None:
                     inputs[rows, first_head:] = self.moved(inputs[rows, first_head:], heads)
-            scales = np.minimum(np.maximum(scales, np.maximum(before / 3, SCALE_BOUNDS[0])), SCALE_BOUNDS[1])
+            scales = np.maximum(scales, before / 3)  # a full step could make the demand negative
             inputs[:, :patterns] = multipliers * scales[:, None]
             moved = np.abs(inputs[:, first_head:] - heads_before).max(axis=1) > SETTLED_M
             active = np.flatnonzero(moved | (np.abs(scales - before) > SETTLED_SHARE * before))

@@ -47,7 +47,7 @@ ALWAYS_STEADY = Steadiness()
 
 @dataclass
 class Slotter:
-    """Slot k holds the frames in ((k - 1)·length, k·length]. Sums run frame by frame, so batches don't matter.
+    """Sums the frames of each slot one by one, so that batches don't matter.
 
     A slot stands for its frames' mean. If a pump started or a tank filled among them, that mean is of no state that
     the network can be in, so a slot that is not steady stands for its last values.
@@ -71,7 +71,7 @@ class Slotter:
     def add(self, readings: Readings, steadiness: Steadiness) -> Slots:
         """Return the slots that these frames complete, leaving out empty ones."""
         times = readings.times
-        slot_of = -(-times // self.length)
+        slot_of = slot_numbers(times, self.length)
         early = slot_of * self.length - times
         slots, rows = np.unique(np.r_[self.slot if self.sums.any() else slot_of[0], slot_of], return_inverse=True)
         sums = np.zeros((len(slots), *self.sums.shape))
@@ -91,7 +91,7 @@ class Slotter:
 
     def add_late(self, readings: Readings) -> None:
         """Take more values of the open slot."""
-        self.slot = int(-(-readings.times[-1] // self.length))
+        self.slot = int(slot_numbers(readings.times, self.length)[-1])
         early = self.slot * self.length - readings.times
         self.sums = self.sums + _terms(readings, early).sum(axis=0)
         self.last = self._last(readings, early, np.zeros(len(early), np.int64), 1)[0]
@@ -121,6 +121,15 @@ class Slotter:
 def _terms(readings: Readings, early: Ints) -> Floats:
     present = ~np.isnan(readings.values)
     return np.stack([present, np.where(present, readings.values, 0), present * early[:, None]], axis=1)
+
+
+def slot_numbers(times: Ints, length: Micros) -> Ints:
+    """Slot k holds the times in ((k - 1)·length, k·length]."""
+    return -(-times // length)
+
+
+def mostly_missing(values: Floats) -> bool:
+    return bool(2 * np.count_nonzero(np.isnan(values)) > values.size)
 
 
 def latest_rows(values: Floats) -> Ints:
