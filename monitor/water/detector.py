@@ -28,6 +28,7 @@ from monitor.water.estimation.late_values import merged
 from monitor.water.estimation.residuals import KEPT_SPAN
 from monitor.water.fitted import Fitted, fit_history, restarted
 from monitor.water.reporting.announcer import Announced, Announcer
+from monitor.water.reporting.dry_sensors import DrySensors, DrySpells
 from monitor.water.reporting.findings import Ranking
 from monitor.water.twin.comparison import NEAR_BRIM
 from monitor.water.twin.instruments import Instruments
@@ -49,6 +50,7 @@ class Memory:
     slotter: Slotter
     estimate: Estimate | None
     announced: Announced = field(default_factory=Announced)
+    dry: DrySpells = field(default_factory=DrySpells)
     hours: HourlyMeans | None = None
     """For the figures of the metered zones, if there are any."""
     calibration: Calibration | None = None
@@ -78,6 +80,7 @@ class WaterDetector(Detector[Memory]):
         self._usual_range = _usual_range(instruments, steady)
         self._announcer: Announcer | None = None
         self._zones = metered_zones(instruments.network, instruments.site)
+        self._dry = DrySensors(instruments, fitted.often_dry if fitted else [])
         self._rebuild()
 
     def _rebuild(self) -> None:
@@ -89,6 +92,7 @@ class WaterDetector(Detector[Memory]):
     def _observe(self, readings: Readings) -> None:
         memory = self.memory
         self._keep_hours(readings)
+        self._dry.follow(memory.dry, readings, self.book, self.local_works)
         while memory.first_slots is not None and len(readings):
             memory.began = int(readings.times[0]) if memory.began is None else memory.began
             due = int(readings.times.searchsorted(memory.began + LEARNING_SPANS[memory.fits]))
@@ -139,6 +143,7 @@ class WaterDetector(Detector[Memory]):
     def _backfill(self, readings: Readings) -> None:
         memory, length = self.memory, self.memory.slotter.length
         self._keep_hours(readings)
+        self._dry.follow(memory.dry, readings, self.book, self.local_works, self.journal.time or 0)
         if (current := readings.times > memory.slotter.closed_until).any():
             memory.slotter.add_late(readings[current])
         if not len(late := to_slots(readings[~current], length, self._instruments.steadiness, whole=True)):

@@ -1,16 +1,17 @@
 """What `fit` learns from a history."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from monitor.core.clock import DAY, Micros
 from monitor.core.runtime.progress import progress
 from monitor.core.telemetry.readings import Readings
 from monitor.water.calibration.fitting import CONVINCING, LONGEST_FIT, Calibration, Diagnosis, calibrate
 from monitor.water.calibration.steady_leaks import SteadyLeak
-from monitor.water.estimation import field
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.estimator import Estimate, Estimator
+from monitor.water.estimation.field import carried, explanation
 from monitor.water.reporting.credence import untempered
+from monitor.water.reporting.dry_sensors import often_dry
 from monitor.water.twin.instruments import Instruments
 from monitor.water.twin.noise import with_rounding
 from monitor.water.twin.nominal import NominalRun
@@ -24,6 +25,7 @@ class Fitted:
     calibration: Calibration
     diagnosis: Diagnosis
     estimate: Estimate
+    often_dry: list[int] = field(default_factory=list)
 
 
 def fit_history(instruments: Instruments, history: Readings, nominal: NominalRun) -> Fitted:
@@ -38,7 +40,8 @@ def fit_history(instruments: Instruments, history: Readings, nominal: NominalRun
     week = 7 * DAY // length + 1
     for start in progress(range(0, len(slots), week), "following the history"):
         list(estimator.feed(slots[start : start + week]))
-    return Fitted(calibration, diagnosis, estimator.estimate)
+    estimator.learn_without_faults()
+    return Fitted(calibration, diagnosis, estimator.estimate, often_dry(history))
 
 
 def restarted(instruments: Instruments, fitted: Fitted, since: Micros) -> Estimator:
@@ -51,10 +54,10 @@ def restarted(instruments: Instruments, fitted: Fitted, since: Micros) -> Estima
 
 def believe_steady_leaks(estimator: Estimator, leaks: list[SteadyLeak], since: Micros) -> None:
     for leak in leaks:
-        field.carried(
+        carried(
             estimator,
             Cause.LEAK,
-            field.explanation(untempered(leak.log_odds - CONVINCING), leak.shares, leak.flow),
+            explanation(untempered(leak.log_odds - CONVINCING), leak.shares, leak.flow),
             since,
             calibrated=True,
         )

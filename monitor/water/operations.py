@@ -86,7 +86,12 @@ def adopt(announcer: Announcer, anomalies: Sequence[Anomaly], time: Micros) -> l
         if (cause := _cause_of(finding)) is None or not (shares := _shares(announcer, cause, finding)).any():
             continue
         told = Told(anomaly.subject, 0, cause, time, shares / shares.sum(), onset=finding.onset)
-        if (fault := announcer.heir(told, time)) is None:
+        fault = announcer.heir(told, time)
+        # The earlier model saw it begin, and so knows it better than a calibration in which it ran throughout.
+        if fault is not None and fault.trace.course.base and finding.onset < fault.onset:
+            estimator.source.forget(fault)
+            fault = None
+        if fault is None:
             fault = _carry(announcer, told, finding, calibrated=finding.onset < fitted_until)
         if fault is not None:
             told.number, told.raised = fault.number, max(finding.onset, fault.onset)

@@ -221,3 +221,14 @@ def test_an_end_that_may_be_something_else_waits_in_silence(desk, doubt):
         desk.estimator.estimate.readings.blocks[-1].slots.values[:, :12] = np.nan
     assert desk.told(4 * HOUR) == []
     assert desk.told(30 * HOUR) == ["leak.cleared repair"]
+
+
+def test_no_crew_is_sent_to_a_leak_whose_place_shows_only_when_it_ends(desk):
+    fault = desk.believe(places=range(0, 60, 4))
+    assert desk.told() == ["leak.raised"]
+    assert not desk.last.located
+    fault.explanations = desk.believe().explanations
+    desk.faults.pop()
+    end(fault, HOUR)
+    assert desk.told(DAY) == ["leak.cleared repair"]
+    assert not desk.last.located

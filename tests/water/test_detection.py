@@ -170,6 +170,7 @@ def test_a_leak_that_began_in_the_history_is_reported_and_raised():
     assert len(model.report()["leaks_begun_in_history"]) == 1
     (life,) = town.lives(model.replay(live))
     assert abs(life[0].finding.onset - (START + 6 * DAY)) < DAY
+    assert life[0].finding.evidence["log_odds"] > 30, "it must not have been learned as a swing of demand"
     assert metres(life[-1], "e32") <= 300
 
 

@@ -132,6 +132,7 @@ def test_a_refit_keeps_the_leak_and_sees_its_repair(history):
     events = successor.succeed(detector.snapshot(), model().site.names())
     events += successor.update(Readings.join(read_readings(live.drop(columns="P50"), refitted.site)))
     assert {event.subject for event in events} == {life[0].subject}
+    assert min(event.finding.measures["chance"] for event in events) > 0.9
     assert events[-1].finding.evidence["cleared_by"] == "repair"
     assert events[-1].finding.measures["volume_m3"] == pytest.approx(8 * 8 * 24, rel=0.25)
 

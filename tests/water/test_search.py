@@ -10,13 +10,13 @@ import pytest
 from monitor.core.clock import DAY, HOUR, MINUTE
 from monitor.core.files.readings_table import read_readings
 from monitor.core.telemetry.readings import Readings
-from monitor.water.estimation.causes import Cause
+from monitor.water.estimation.causes import Believed, Cause
 from monitor.water.estimation.course import Course
 from monitor.water.estimation.effects import Assumption
 from monitor.water.estimation.estimator import Estimator
-from monitor.water.estimation.evidence import Explanation
+from monitor.water.estimation.evidence import Evidence, Explanation
 from monitor.water.estimation.faults import Trace
-from monitor.water.estimation.feedback import Feedback
+from monitor.water.estimation.feedback import Feedback, Solved
 from monitor.water.estimation.switchings import SwitchingTrials
 from monitor.water.twin.slots import to_slots
 from simulators.scenario import Fault, FaultKind
@@ -67,6 +67,15 @@ def test_a_block_whose_slots_all_disagree_says_nearly_nothing():
     live = slots()[:4]
     live.values[:, :12] += np.random.default_rng(0).normal(0, 1, (4, 12))
     assert pooled(live).weight < 1e-3
+
+
+def test_the_weight_of_senseless_slots_falls_faster_than_their_noise_grows():
+    noise, weights = np.random.default_rng(0).normal(0, 1, (4, 12)), []
+    for size in 0.5, 1.0:
+        live = slots()[:4]
+        live.values[:, :12] += size * noise
+        weights.append(pooled(live).weight)
+    assert weights[1] < weights[0] / 10
 
 
 def test_the_twin_is_trusted_less_where_most_sensors_are_yet_to_report():
@@ -126,7 +135,7 @@ def test_a_plain_leak_is_not_learned_as_noise_and_a_faint_fault_is():
         again = Estimator(estimator.instruments, estimator.calibration, deepcopy(estimator.estimate))
         for fault in again.estimate.belief.faults:
             fault.explanations[fault.cause] = replace(fault.explanations[fault.cause], log_odds=log_odds)
-        again._relearn()
+        again._relearn(thoroughly=False)
         learned.append(again.estimate.variances.sum())
     assert learned[0] < learned[1]
 
@@ -150,13 +159,14 @@ def test_two_halves_of_one_burst_become_one():
     (whole,) = (fault for fault in faults if fault.cause == Cause.LEAK)
     pipes, names = estimator.causes.signatures.pipes, estimator.instruments.network.link_ids
     faults.clear()
-    for pipe in "e30", "e34":
+    for pipe in "e22", "e42":
         trace = Trace(whole.trace.course, 3 * pipes[:, names.index(pipe)], np.zeros((len(pipes), 0)))
         faults.append(half := search.belief.propose(trace))
         half.cause, half.explanations = Cause.LEAK, {Cause.LEAK: replace(whole.explanations[Cause.LEAK], log_odds=20)}
     search.regression.refit(faults)
     search.improve(deep=False)
-    assert [fault.cause for fault in faults].count(Cause.LEAK) == 1
+    (leak,) = (fault for fault in faults if fault.cause == Cause.LEAK)
+    assert names[leak.explanations[Cause.LEAK].probabilities.argmax()] == "e32"
 
 
 def test_a_leak_that_begins_to_grow_beside_another_is_its_own():
@@ -165,3 +175,39 @@ def test_a_leak_that_begins_to_grow_beside_another_is_its_own():
     faults = fed(slots(first, second, days=26)).estimate.belief.faults
     flows = sorted(fault.explanations[Cause.LEAK].size for fault in faults if fault.chance(Cause.LEAK) > 0.9)
     assert flows == pytest.approx([8, 12], rel=0.3)
+
+
+def test_a_repair_stays_an_explanation_when_the_leak_was_believed_on_another_pipe():
+    causes, names = start().causes, town.instruments().network.link_ids
+    believed, true = (4 * causes.signatures.pipes[:, names.index(pipe)] for pipe in ("e32", "e34"))
+    leak = Believed(np.column_stack([believed, 0.1 * believed]), running=True, growing=False)
+    found = causes.weigh(Evidence(-true, np.eye(len(true))), False, 1.0, [leak], 0.0)
+    assert found[Cause.CHANGE].log_odds > found[Cause.INFLOW].log_odds - 25
+    assert found[Cause.CHANGE].size == pytest.approx(-1, abs=0.2)
+
+
+def holding(**changes):
+    """Return the commonest linearisation of a twin that holds this departure."""
+    estimator = start()
+    solved = Solved(replace(estimator.effects.none, **changes))
+    cache = Feedback(estimator.effects, estimator.calibration, solved)._cache
+    number = cache.find(estimator.calibration.typical_inputs[None], estimator.calibration.typical_mode[None])[0]
+    return cache.linearisations[number]
+
+
+def test_a_leak_that_takes_its_own_pressure_away_keeps_the_flow_that_it_was_given():
+    names, signatures = town.instruments().network.link_ids, start().causes.signatures
+    losses = signatures.departure(60.0 * (np.arange(signatures.pipes.shape[1]) == names.index("e54"))).losses
+    sound, leaking = holding(), holding(losses=losses)
+    corner, inflow = town.instruments().network.node_ids.index("n54"), town.SENSORS.sensor.tolist().index("Qin")
+    assert sound.solution.heads[corner] - leaking.solution.heads[corner] > 10
+    assert leaking.to_loss()[inflow, corner] == pytest.approx(sound.to_loss()[inflow, corner], rel=0.1)
+
+
+def test_heads_behind_a_shut_pipe_are_no_measure_of_what_a_leak_there_takes():
+    estimator = start()
+    network, effects = estimator.instruments.network, estimator.effects
+    down = network.link_ids.index("down")
+    losses = estimator.causes.signatures.departure(5.0 * (network.pipes == down)).losses
+    feedback = Feedback(effects, estimator.calibration, Solved(replace(effects.none, losses=losses, switched=(down,))))
+    assert np.abs(feedback._cache.baseline.reliefs).max() < 10

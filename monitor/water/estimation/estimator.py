@@ -25,7 +25,7 @@ from monitor.water.estimation.switchings import SwitchingTrials
 from monitor.water.hydraulics.clock import wall_seconds
 from monitor.water.twin.comparison import Recent
 from monitor.water.twin.instruments import Instruments
-from monitor.water.twin.slots import Slots
+from monitor.water.twin.slots import Slots, slot_numbers
 
 WINDOW = 50 * DAY
 # This often the window moves on, and the variances are learned again.
@@ -110,6 +110,15 @@ class Estimator:
             variances = kalman.learn(residuals, variances)
         self.start_with(variances, blocks[-1].end if blocks else 0)
 
+    def learn_without_faults(self) -> None:
+        """Learn again after the history has been fed, if a plain fault began in it. `learn` took that for noise."""
+        estimate = self.estimate
+        if any(_is_plain(fault) and not fault.trace.course.base for fault in estimate.belief.faults):
+            self._relearn(thoroughly=True)
+            estimate.belief.energies = self.search.scan.energies(self.kalman)
+            self.search.doubt(0)
+            self._decide(deep=True)
+
     def start_with(self, variances: Floats, learned_until: Micros) -> None:
         """Take variances that were learned from a history, before anything is fed."""
         self.estimate.variances, self.estimate.learned_until = variances, learned_until
@@ -151,7 +160,7 @@ class Estimator:
         """
         estimate, length = self.estimate, self.calibration.slot
         blocks = estimate.readings.blocks
-        recent = -(-late.times // length) > (-(-blocks[-1].slots.times[-1] // length) if blocks else 0)
+        recent = slot_numbers(late.times, length) > (slot_numbers(blocks[-1].slots.times, length)[-1] if blocks else 0)
         estimate.waiting = merged(estimate.waiting, late[recent], length)
         if recent.all():
             return False
@@ -188,7 +197,7 @@ class Estimator:
     def _seconds(self, slots: Slots) -> Ints:
         """Of the slots' ends, which are regular even where the times that their values stand for are not."""
         length = self.calibration.slot
-        return wall_seconds(-(-slots.times // length) * length, self.instruments.site.timezone)
+        return wall_seconds(slot_numbers(slots.times, length) * length, self.instruments.site.timezone)
 
     @property
     def _settled(self) -> bool:
@@ -240,15 +249,14 @@ class Estimator:
         search.doubt(blocks[first + changed[0]].start)
         return True
 
-    def _relearn(self) -> None:
+    def _relearn(self, *, thoroughly: bool) -> None:
+        """Where the variances may change much, that takes several rounds, and the blocks so far are filtered again."""
         estimate, kalman, regression = self.estimate, self.kalman, self.search.regression
-        # While there is little to go on, the variances change much, and the blocks so far are filtered again.
-        young = estimate.window.time is None and len(kalman) < YOUNG_BLOCKS
-        for _ in range(LEARNING_ROUNDS if young else 1):
+        for _ in range(LEARNING_ROUNDS if thoroughly else 1):
             # Faint faults are counted as noise, or they would keep the variances from growing to what explains them.
             plain = [fault for fault in estimate.belief.faults if _is_plain(fault)]
             estimate.variances = kalman.learn(regression.residuals(plain, len(kalman)), estimate.variances)
-            if young:
+            if thoroughly:
                 kalman.put(0, estimate.window.blocks.copy(), estimate.variances)
                 regression.refit(estimate.belief.faults)
 
@@ -257,7 +265,7 @@ class Estimator:
         estimate.upkept = now
         if len(kalman) > 2 * SETTLING_BLOCKS:
             if now > estimate.learned_until:
-                self._relearn()
+                self._relearn(thoroughly=estimate.window.time is None and len(kalman) < YOUNG_BLOCKS)
             estimate.belief.energies = search.scan.energies(kalman)
         if count := kalman.older_than(now - WINDOW):
             search.regression.slide(estimate.belief.faults, count)

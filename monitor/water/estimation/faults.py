@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from math import exp
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,6 +34,8 @@ class Trace:
 
 @dataclass(eq=False)
 class Fault:
+    RETIRED_FIELDS: ClassVar = ("split_due",)
+
     trace: Trace
     cause: Cause
     """The likeliest, which the trace is of."""
@@ -44,7 +47,6 @@ class Fault:
     """The probability that it has not ended."""
     due: Micros = 0
     """For its next review."""
-    split_due: Micros = 0
     weights: Floats = field(default_factory=lambda: np.zeros(0))
     """Of its columns in the regression, as last fitted."""
     log_prior: Floats | None = None

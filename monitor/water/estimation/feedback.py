@@ -12,7 +12,7 @@ from monitor.water.hydraulics.engine import SolverError
 from monitor.water.twin.cache import LinearisationCache, OperatingPoints
 from monitor.water.twin.comparison import Recent, Residuals, Twin
 from monitor.water.twin.linearisation import Amendment, Baseline, boundary_at
-from monitor.water.twin.slots import Slots
+from monitor.water.twin.slots import Slots, mostly_missing
 
 # The network is solved again when what is not linear in the faults gives this χ² in a slot. The twin's second-order
 # step leaves about a tenth of it.
@@ -23,7 +23,6 @@ MOST_RELIEF = 3.0
 # While most sensors are yet to report, and most of those that give the twin its boundary, the twin runs on guesses.
 # The rest then count as this many times as noisy.
 GUESSED_NOISE = 8.0
-PREVIEWED_SLOTS = 200
 
 
 @dataclass
@@ -49,7 +48,7 @@ class Feedback:
         """Return no block if EPANET can solve none of the slots."""
         solved, departure = self.solved, assumption.departure
         self._cache.thin()
-        if departure.switched != solved.departure.switched or self.strain(departure, solved.departure) > STALE_STRAIN:
+        if self._is_stale(departure):
             solved.departure, solved.points = departure, OperatingPoints()
             self._solve()
         residuals, recent = self._twin.compare(slots, self._amendment(departure), recent)
@@ -58,28 +57,33 @@ class Feedback:
     def preview(self, parts: list[Slots], assumption: Assumption, recent: Recent) -> list[Block]:
         """As `compare` for each part in turn, where the twin holds nothing new. Many parts at a time are quicker."""
         blocks, amendment = list[Block | None](), self._amendment(assumption.departure)
-        count = max(min(PREVIEWED_SLOTS, self._cache.capacity // 2) // max(map(len, parts), default=1), 1)
-        for start in range(0, len(parts), count):
-            self._cache.thin()
-            first, *later = chosen = parts[start : start + count]
-            residuals, recent = self._twin.compare(sum(later, first), amendment, recent)
-            blocks += [self._pool(part, residuals[np.isin(residuals.times, part.times)], assumption) for part in chosen]
+        for residuals in self._twin.compare_all(sum(parts[1:], parts[0]), amendment, recent) if parts else ():
+            pieces = residuals.times.searchsorted([part.times[0] for part in parts]).tolist()
+            blocks += [
+                self._pool(part, residuals[start:end], assumption)
+                for part, start, end in zip(parts, pieces, [*pieces[1:], None], strict=True)
+            ]
         return [block for block in blocks if block]
 
     def _pool(self, slots: Slots, residuals: Residuals, assumption: Assumption) -> Block | None:
         if not len(residuals):
             return None
-        absent = np.isnan(slots.values)
-        guessed = absent.mean() > 0.5 and absent[:, self._boundary].sum() > len(slots) * len(self._boundary) / 2
+        guessed = mostly_missing(slots.values) and mostly_missing(slots.values[:, self._boundary])
         linearisations, noise = self._cache.linearisations, GUESSED_NOISE if guessed else 1.0
         return self._pooling.pool(residuals, linearisations, assumption, noise)
 
     def strain(self, departure: Departure, other: Departure) -> float:
         """Return the χ² in one slot of what is not linear in the difference."""
-        if departure.same_sizes(other):
-            return 0.0
-        held = other is self.solved.departure
-        amendment = self._amendment(departure) if held else self._effects.amendment(departure, other)
+        return 0.0 if departure.same_sizes(other) else self._strain(self._effects.amendment(departure, other))
+
+    def _is_stale(self, departure: Departure) -> bool:
+        """Say whether the linearisations were solved for a network too far from this one."""
+        held = self.solved.departure
+        if departure.switched != held.switched:
+            return True
+        return not departure.same_sizes(held) and self._strain(self._amendment(departure)) > STALE_STRAIN
+
+    def _strain(self, amendment: Amendment) -> float:
         busiest = self.solved.points.ranking()[:POINTS_CHECKED]
         linearisations = [self._cache.linearisations[number] for number in busiest]
         return max((linear.strain(amendment) for linear in linearisations), default=np.inf)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from monitor.core.clock import Micros
-from monitor.water.twin.slots import Slots
+from monitor.water.twin.slots import Slots, slot_numbers
 
 
 def filled(slots: Slots, late: Slots, length: Micros) -> Slots:
     """Fill gaps in the slots, with each late sensor interpolated to their times."""
-    values, own, theirs = slots.values.copy(), -(-slots.times // length), -(-late.times // length)
+    values, own, theirs = slots.values.copy(), slot_numbers(slots.times, length), slot_numbers(late.times, length)
     for sensor in np.flatnonzero(~np.isnan(late.values[np.isin(theirs, own)]).all(axis=0)).tolist():
         read = ~np.isnan(late.values[:, sensor])
         rows = np.isnan(values[:, sensor]) & np.isin(own, theirs[read])
@@ -20,5 +20,6 @@ def filled(slots: Slots, late: Slots, length: Micros) -> Slots:
 
 def merged(slots: Slots, late: Slots, length: Micros) -> Slots:
     """Also add the late slots of times for which nothing had come."""
-    joined = filled(slots, late, length) + late[~np.isin(-(-late.times // length), -(-slots.times // length))]
+    new = ~np.isin(slot_numbers(late.times, length), slot_numbers(slots.times, length))
+    joined = filled(slots, late, length) + late[new]
     return joined[np.argsort(joined.times, kind="stable")]

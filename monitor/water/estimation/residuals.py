@@ -15,7 +15,7 @@ from monitor.water.estimation.feedback import Feedback
 from monitor.water.estimation.late_values import filled, merged
 from monitor.water.estimation.search import Search
 from monitor.water.twin.comparison import Recent
-from monitor.water.twin.slots import Slots
+from monitor.water.twin.slots import Slots, slot_numbers
 
 KEPT_SPAN = 14 * DAY
 # Blocks are compared again when the believed faults have changed so much that the nonlinear part reaches this χ².
@@ -84,10 +84,10 @@ class ResidualSource:
 
     def insert(self, late: Slots, length: Micros, parts_of: Callable[[Slots], Ints]) -> None:
         """Put late slots into the kept blocks, and make new ones in the parts of a day that had none."""
-        blocks, numbers = self._readings.blocks, -(-late.times // length)
+        blocks, numbers = self._readings.blocks, slot_numbers(late.times, length)
         new = np.ones(len(late), bool)
         for kept in blocks:
-            first, last = -(-kept.slots.times[[0, -1]] // length)
+            first, last = slot_numbers(kept.slots.times[[0, -1]], length)
             if (within := (first <= numbers) & (numbers <= last)).any():
                 kept.slots, new = merged(filled(kept.slots, late, length), late[within], length), new & ~within
         late = late[new & (late.times > (self._kalman.window.time or 0))]

@@ -43,8 +43,6 @@ SAME_ONSET = (8 * HOUR, 10 * DAY)
 FAINT_LOG_ODDS = 40.0
 # They stay two if the fainter keeps these log odds after the other has been fitted without it.
 APART_LOG_ODDS = 10.0
-# A ramp within this time of the window's start only continues older growth, so it is not tried as a new leak.
-SPURT_AFTER = 5 * DAY
 # The size of a fault that began before the window is known to this share.
 SIZE_ERROR = 0.3
 
@@ -81,9 +79,7 @@ class Search:
             if fault.due <= self.now and fault in faults and fault.switched is None:
                 weighed = True
                 if self.review(fault) and fault in faults:
-                    self._split(fault)
-                    if fault in faults:
-                        self._merge(fault)
+                    self._merge(fault)
         for _ in range(MOST_PROPOSALS if len(faults) < MOST_FAULTS else 0):
             residuals = self.regression.residuals(faults, len(self.kalman) if deep else RECENT_BLOCKS)
             standing, trace = self.scan.propose(self.kalman, residuals, self.belief.energies)
@@ -168,36 +164,9 @@ class Search:
                     self.review(fault)
                 return
 
-    def _split(self, fault: Fault) -> None:
-        """Try a leak's latest spurt of growth as a fault of its own, and keep that if it is somewhere else."""
-        trace, course, faults = fault.trace, fault.trace.course, self.belief.faults
-        begun = max(fault.onset, self.kalman.spans[0][0] + SPURT_AFTER * bool(course.base))
-        spurts = np.flatnonzero(course.ramps & (course.amplitudes > 0) & (course.times > begun))
-        if fault.cause != Cause.LEAK or course.end is not None or not len(spurts) or self.now < fault.split_due:
-            return
-        # The split is tried again when the spurt is half as old again.
-        fault.split_due = self.now + int(REVIEW_GROWTH * (self.now - course.times[spurts[-1]]))
-        before, whole, (earlier, later) = faults.copy(), vars(fault).copy(), course.split(int(spurts[-1]))
-        anywhere = fault.explanations[Cause.LEAK].size * self.causes.signatures.anywhere
-        faults.append(spurt := self.belief.propose(Trace(later, trace.signature, anywhere)))
-        fault.trace = replace(trace, course=earlier)
-        self.review(fault, spurt.onset)
-        self.review(spurt, spurt.onset)
-        if fault not in faults or spurt not in faults or spurt.cause == Cause.CHANGE:
-            faults[:] = before
-            vars(fault).update(whole)
-            self.regression.refit(faults)
-
     def _explain(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault]) -> bool:
         """Fit a fault that began within the window, and return whether it is likely enough to keep."""
-        plain = replace(fault)
-        log_odds = self._weigh(fault, given, hint, others, MOST_TERMS)
-        # A course of many terms can make the wrong cause fit what one step of the right cause would.
-        if len(fault.trace.course.times) > 1 and not fault.gradual:
-            plain.trace = replace(plain.trace, course=replace(Course.step(fault.onset), end=fault.trace.course.end))
-            if (simpler := self._weigh(plain, given, hint, others, 1)) > log_odds:
-                vars(fault).update(vars(plain))
-                log_odds = simpler
+        log_odds = self._weigh(fault, given, hint, others)
         needed = KEPT_LOG_ODDS if fault.cause in (Cause.LEAK, Cause.DEMAND) else NOTABLE_LOG_ODDS
         return log_odds >= needed and not self._is_outlier(fault)
 
@@ -206,9 +175,9 @@ class Search:
         unknown = fault.cause == Cause.UNKNOWN and bool(fault.explanations)
         return unknown and fault.onset >= int(self.kalman.spans[0][-1])
 
-    def _weigh(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault], terms: int) -> float:
+    def _weigh(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault]) -> float:
         """Give the fault its likeliest course and cause, and return its log odds."""
-        if (timing := self._fit_course(fault, given, hint, terms)) is None:
+        if (timing := self._fit_course(fault, given, hint)) is None:
             return -np.inf
         course = fault.trace.course
         evidence = self.evidence(given, course)
@@ -236,7 +205,7 @@ class Search:
 
     def _revise(self, fault: Fault, given: Conditional, hint: Micros | None) -> None:
         """Fit a fault that began before the window. Only its changes since can tell more of it."""
-        self._fit_course(fault, given, hint, MOST_TERMS)
+        self._fit_course(fault, given, hint)
         course, old = fault.trace.course, fault.explanations[fault.cause]
         if fault.cause == Cause.LEAK and fault.log_prior is not None and (course.growing or course.end is not None):
             evidence = self.evidence(given, course)
@@ -249,7 +218,7 @@ class Search:
             fault.explanations[fault.cause] = replace(found, log_odds=old.log_odds)
             fault.trace = Trace(course, *self.causes.summarise(fault.cause, found, evidence, []))
 
-    def _fit_course(self, fault: Fault, given: Conditional, hint: Micros | None, terms: int) -> float | None:
+    def _fit_course(self, fault: Fault, given: Conditional, hint: Micros | None) -> float | None:
         """Give the fault its likeliest course, with a peak of 1. Return the log odds that this adds to any cause's."""
         trace, (starts, ends) = fault.trace, self.kalman.spans
         times = trial_times(trace.course, hint, starts, self.now)
@@ -267,7 +236,7 @@ class Search:
             self.now,
             size,
             gradual=fault.gradual and (not trace.course.base or trace.course.growing),
-        ).fit(trace.course, terms, int(starts[-1]))
+        ).fit(trace.course, MOST_TERMS, int(starts[-1]))
         if not np.isfinite(fit.log_odds) or (peak := fit.course.peak(self.now)) <= 0 or fit.course.base < 0:
             return None
         fault.running = fit.running

@@ -18,6 +18,7 @@ from monitor.water.reporting.findings import KINDS, Findings, Ranking, Told
 from monitor.water.reporting.misfit import Misfit
 from monitor.water.reporting.recurrence import Recurrences
 from monitor.water.reporting.works import excused_by
+from monitor.water.twin.slots import mostly_missing
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,7 @@ class Announcer:
     def announce(self, book: AnomalyBook, time: Micros, works: Sequence[PlannedWork]) -> None:
         announced, estimate = self.announced, self.estimator.estimate
         self.restate(book, time)
-        announced.misfit.follow(estimate, self.untold(), book, time)
-        doubt = announced.misfit.doubt(estimate, time)
+        doubt = announced.misfit.follow(estimate, self.untold(), book, time)
         sound = [fault for fault in self._faults if fault.explanations[fault.cause].log_odds > doubt]
         announced.recurrences.follow(sound, self.findings, book, time)
         worthy = [fault for fault in self.untold() if fault in sound and self._worth_raising(fault, time)]
@@ -192,7 +192,7 @@ class Announcer:
 
     def _end_is_sure(self, fault: Fault, end: Micros, time: Micros) -> bool:
         """A new end may also be a dip of demand, an error of the twin, or what a few sensors alone suggest."""
-        if time - end < UPLOAD_INTERVAL and self._most_are_missing():
+        if time - end < UPLOAD_INTERVAL and any(map(mostly_missing, self.estimator.estimate.readings.latest(1))):
             return False
         if time - end < LONGEST_DIP and self._loudest_error(fault) > MOST_CLUTTER:
             return False
@@ -219,9 +219,6 @@ class Announcer:
         if cause == Cause.LEAK:
             return chance >= PLAIN or chance * self.findings.lasting(fault, fault.onset, time) >= needed
         return cause not in SWITCHINGS or fault.switched is not None
-
-    def _most_are_missing(self) -> bool:
-        return any(np.isnan(values).mean() > 0.5 for values in self.estimator.estimate.readings.latest(1))
 
     def _loudest_error(self, fault: Fault) -> float:
         errors = (each for each in self._faults if each.cause in ERRORS and each.switched is None and each is not fault)

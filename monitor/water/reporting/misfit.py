@@ -31,12 +31,10 @@ class Misfit:
     confused: Micros = 0
     """When the readings last made no sense at all."""
 
-    def doubt(self, estimate: Estimate, time: Micros) -> float:
-        """As `confusion`, but a lull in readings that are known to be senseless proves nothing."""
-        return inf if self.subject is not None and time - self.confused < OVER_AFTER else confusion(estimate, time)
-
-    def follow(self, estimate: Estimate, untold: list[Fault], book: AnomalyBook, time: Micros) -> None:
-        self.confused = time if confusion(estimate, time) else self.confused
+    def follow(self, estimate: Estimate, untold: list[Fault], book: AnomalyBook, time: Micros) -> float:
+        """Raise or clear the disturbance, and return the log odds below which no new fault is to be believed."""
+        doubt = confusion(estimate, time)
+        self.confused = time if doubt else self.confused
         if self.confused == time or any(_baffling(fault, time) for fault in untold):
             self.since, self.latest = time if self.since is None else self.since, time
             finding = Finding(
@@ -53,6 +51,8 @@ class Misfit:
             if self.subject in book.anomalies:
                 book.clear(time, self.subject, "ended")
             self.since = self.subject = None
+        # A lull in readings that are known to be senseless proves nothing.
+        return inf if self.subject is not None and time - self.confused < OVER_AFTER else doubt
 
 
 def confusion(estimate: Estimate, time: Micros) -> float:
