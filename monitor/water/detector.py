@@ -146,8 +146,7 @@ class WaterDetector(Detector[Memory]):
         self._dry.follow(memory.dry, readings, self.book, self.local_works, self.journal.time or 0)
         if (current := readings.times > memory.slotter.closed_until).any():
             memory.slotter.add_late(readings[current])
-        if not len(late := to_slots(readings[~current], length, self._instruments.steadiness, whole=True)):
-            return
+        late = to_slots(readings[~current], length, self._instruments.steadiness, whole=True)
         if memory.first_slots is not None:
             memory.first_slots = merged(memory.first_slots, late, length)
         if self._announcer is not None and self._announcer.estimator.backfill(late):
@@ -166,7 +165,7 @@ class WaterDetector(Detector[Memory]):
             operations.hear(self._announcer, news, self.journal.time or 0)
             self._announcer.restate(self.book, self.journal.time or 0)
         elif isinstance(news, Setting):
-            self._check_switch(news.element)
+            operations.device_number(self._instruments, news.element)
 
     def _check_elements(self, names: Sequence[str]) -> None:
         operations.check_elements(self._instruments, names)

@@ -63,6 +63,14 @@ def check_switch(instruments: Instruments, element: str) -> None:
         raise InputError(f"{element} has a check valve, which EPANET can't shut; name a pipe beside it")
 
 
+def device_number(instruments: Instruments, element: str) -> int:
+    """Return an element's place in `instruments.devices`, or refuse it as having no setting."""
+    devices = [instruments.network.link_ids[link] for link in instruments.devices]
+    if element not in devices:
+        raise InputError(f"{element!r} is no pump, and no pressure or flow valve, of {instruments.site.name}")
+    return devices.index(element)
+
+
 def switch(announcer: Announcer, link: int, closed: bool, time: Micros) -> bool | None:
     """Return whether the link was closed before. The twin reads the states of pumps and controlled links anyway."""
     estimator = announcer.estimator
@@ -87,8 +95,8 @@ def adopt(announcer: Announcer, anomalies: Sequence[Anomaly], time: Micros) -> l
             continue
         told = Told(anomaly.subject, 0, cause, time, shares / shares.sum(), onset=finding.onset)
         fault = announcer.heir(told, time)
-        # The earlier model saw it begin, and so knows it better than a calibration in which it ran throughout.
-        if fault is not None and fault.trace.course.base and finding.onset < fault.onset:
+        # The earlier model saw it begin, and so knows it better than a history in which it ran throughout.
+        if fault is not None and fault.trace.course.base and finding.onset < fault.onset <= fitted_until:
             estimator.source.forget(fault)
             fault = None
         if fault is None:
@@ -155,10 +163,7 @@ def _swap(announcer: Announcer, name: str, time: Micros) -> None:
 def _set(announcer: Announcer, setting: Setting, time: Micros) -> None:
     estimator = announcer.estimator
     instruments, effects, network = estimator.instruments, estimator.effects, estimator.instruments.network
-    devices = [network.link_ids[link] for link in instruments.devices]
-    if setting.element not in devices:
-        raise InputError(f"{setting.element!r} is no pump, and no pressure or flow valve, of {instruments.site.name}")
-    link = int(instruments.devices[place := devices.index(setting.element)])
+    link = int(instruments.devices[place := device_number(instruments, setting.element)])
     kind, value = network.link_kinds[link], setting.value
     if kind == LinkKind.FCV:
         value *= unit_scale(SensorKind.FLOW, network.flow_unit)
