@@ -7,8 +7,11 @@ from benchmarks.learning_paper import four_junctions
 from benchmarks.learning_placement import Trial, compare
 from monitor.core.errors import InputError
 from monitor.water.hydraulics.engine import Engine, SolverError
+from monitor.water.hydraulics.network import read_network
 from monitor.water.placement import place, placing
+from monitor.water.placement.search import Search
 from tests.learning.helpers import library_network, site_of
+from tests.water.test_hydraulics import PIPED
 
 
 def smallest(placement, column="smallest_leak_m3h"):
@@ -36,6 +39,7 @@ def test_existing_sensors_are_kept_and_no_pipe_is_seen_worse():
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_no_sensor_sees_nothing_and_a_count_of_zero_rates_those_that_exist():
     network = library_network("Net1")
+    assert place(network, (), 0).summary["median_smallest_leak_m3h"] is None
     assert np.isinf(smallest(place(network, (), 0))).all()
     rated = place(network, site_of(pressures=["32"], levels=["2"]).sensors, 0)
     assert rated.added == ()
@@ -76,3 +80,22 @@ def test_a_level_sensor_adds_to_what_a_pressure_beside_it_shows():
     network = library_network("Net1")
     alone, both = (place(network, site_of(pressures=["12"], levels=levels).sensors, 0) for levels in ((), ["2"]))
     assert np.median(smallest(alone)) > 30 * np.median(smallest(both))
+
+
+def test_leaks_that_move_a_sensor_in_opposite_ways_are_told_apart():
+    signatures = np.array([[[20.0, 20.0], [20.0, -20.0]]])
+    alike, opposite = Search(signatures, np.eye(2)[None], ~np.eye(2, dtype=bool)).costs(np.arange(2))
+    assert opposite < alike - 3
+
+
+@pytest.mark.parametrize("demands", ["a 0 0\nb 0 0", "a 0 -200\nb 0 200"])
+def test_a_meter_sees_leaks_in_a_network_without_net_demand(demands, tmp_path):
+    (tmp_path / "line.inp").write_text(PIPED.replace("a 0 0\nb 0 20", demands))
+    assert np.isfinite(smallest(place(read_network(tmp_path / "line.inp"), site_of(flows=["q"]).sensors, 0))[1])
+
+
+def test_rating_the_sensors_that_exist_looks_at_no_other_site(monkeypatch):
+    counts, views = [], placing.views
+    monkeypatch.setattr(placing, "views", lambda *given: counts.append(len(given[2])) or views(*given))
+    place(four_junctions(), site_of(pressures="1").sensors, 0)
+    assert set(counts) == {1}

@@ -178,3 +178,27 @@ def test_readings_that_begin_before_the_history_ends_show_their_leak(overlap):
     assert (life[-1].finding.kind, first(life[-1])) == ("leak", "e32")
     detector = model().detector()
     assert [event for batch in readings.batches(7) for event in detector.update(batch)] == events
+
+
+def test_a_repaired_leak_is_taken_out_of_the_estimate():
+    detector, readings = model().detector(), frames(BURST)
+    (*_, event) = detector.update(readings[readings.times <= NOON])
+    detector.obey(Repaired(event.subject))
+    (leak,) = [fault for fault in detector.memory.estimate.belief.faults if fault.cause == "leak"]
+    assert NOON - DAY < leak.trace.course.end <= NOON + HOUR
+
+
+def test_the_misfit_of_readings_that_cannot_be_solved_is_a_number_that_json_holds():
+    detector = model().detector()
+    detector.memory.estimate.misfit = np.inf
+    assert detector.status().statistics["misfit"] == 1e9
+
+
+def test_an_upload_raises_its_burst_without_waiting_for_the_next_frame():
+    detector, readings = model().detector(), frames(BURST)
+    readings = readings[readings.times <= BURST.start + 20 * HOUR]
+    late = (readings.times > BURST.start - HOUR)[:, None] & (SENSORS.kind != "level").to_numpy()
+    events = detector.update(Readings(readings.times, np.where(late, np.nan, readings.values)))
+    assert "leak.raised" not in [event.label for event in events]
+    events = detector.backfill(Readings(readings.times, np.where(late, readings.values, np.nan)))
+    assert "leak.raised" in [event.label for event in events]

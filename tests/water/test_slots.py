@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,3 +57,20 @@ def test_sensors_on_their_own_stamps_are_brought_to_one_time():
 def test_patterns_follow_the_wall_clock_across_summer_time():
     mondays = np.array([from_rfc3339("2025-03-24T05:00:00Z"), from_rfc3339("2025-03-31T04:00:00Z")])
     assert (wall_seconds(mondays, "Europe/Berlin") % (7 * DAY_S)).tolist() == [6 * HOUR_S] * 2
+
+
+def test_a_complete_slot_leaves_no_last_value_to_the_next():
+    slotter, flows = Slotter.starting(SHORTEST_SLOT, 1), np.array([[7], [0], [90], [np.nan]])
+    readings = Readings(np.array([15, 20, 25, 30]) * MINUTE, flows)
+    assert [slotter.add(part, Steadiness(5.0)).values.item() for part in (readings[:1], readings[1:])] == [7, 90]
+
+
+@pytest.mark.parametrize("seconds", [[60], [60, 61, 62]])
+def test_a_single_frame_or_very_fast_ones_get_the_shortest_slot(seconds):
+    assert slot_length(Readings(np.array(seconds) * SECOND, np.ones((len(seconds), 1)))) == SHORTEST_SLOT
+
+
+def test_a_slot_that_is_not_complete_is_given_only_if_the_whole_is_wanted():
+    readings = Readings(np.array([15, 20]) * MINUTE, np.array([[1.0], [2.0]]))
+    assert to_slots(readings, SHORTEST_SLOT).values.tolist() == [[1]]
+    assert to_slots(readings, SHORTEST_SLOT, whole=True).values.tolist() == [[1], [2]]

@@ -39,9 +39,9 @@ class Autoencoder:
         """List the pairs that the decoder takes for edges, from one case's embeddings. Time is quadratic in nodes."""
         nodes = len(embeddings)
         found = []
-        for rows in np.array_split(np.arange(nodes), min(nodes, nodes**2 // PAIRS_AT_ONCE + 1)):
-            pairs = np.argwhere(decode(self.weights, embeddings[rows, None], embeddings[None]) > 0)
-            pairs[:, 0] += rows[0]
+        for start in range(0, nodes, rows := PAIRS_AT_ONCE // nodes + 1):
+            pairs = np.argwhere(decode(self.weights, embeddings[start : start + rows, None], embeddings[None]) > 0)
+            pairs[:, 0] += start
             found.append(pairs[pairs[:, 0] < pairs[:, 1]])
         return np.concatenate(found)
 

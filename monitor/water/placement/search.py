@@ -68,5 +68,5 @@ class Search:
 
 def _confusion(energy: Floats, product: Floats | float, rival_energy: Floats | float) -> Floats:
     """Return about how likely a leak is to be taken for a rival, whose flow is positive and no more than plausible."""
-    distances = np.maximum(energy - np.maximum(product, 0) ** 2 / (1 + rival_energy), 0)
+    distances = energy - np.maximum(product, 0) ** 2 / (1 + rival_energy)
     return np.asarray((1 + distances / (1 + SIGNATURE_ERROR**2 * energy) / TELLING_DISTANCE) ** -2)

@@ -10,7 +10,8 @@ from monitor.water.twin.instruments import Instruments
 
 # Levels further apart in time give no net inflow.
 LONGEST_BALANCE = 3 * HOUR
-# A mean inflow differs from that of one moment by this share, and by what changes the level by this many m an hour.
+# A tank's mean inflow since the last slot differs from its present one by this share, and by the flow that would
+# change its level by this many m an hour.
 ROUGH_SHARE = 0.2
 ROUGH_M = 0.02
 # A switch may have acted since the last reading, so a tank counts as no more than this χ² against a mode.

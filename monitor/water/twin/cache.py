@@ -14,7 +14,8 @@ from monitor.water.twin.linearisation import Baseline, Linearisation
 
 CACHE_BYTES = 600 << 20
 MOST_LINEARISATIONS = 400
-# The cache is thinned between blocks only. Beyond this multiple of its capacity, none is added for a first estimate.
+# The cache is thinned only between blocks, so it can overfill. Beyond this multiple of its capacity, no linearisation
+# is added for a first estimate.
 OVERFULL = 1.5
 # A first estimate counts as this share of a use.
 ROUGH_USE = 0.1
@@ -125,7 +126,7 @@ class LinearisationCache:
 
     def _add(self, inputs: Floats, mode: Mask, slack: float) -> int:
         failures, key = self.points.failures, mode.tobytes().hex()
-        solved = sum(linear.mode.tobytes().hex() == key for linear in self.linearisations) if key in failures else 0
+        solved = sum(linear.mode.tobytes().hex() == key for linear in self.linearisations)
         if failures.get(key, 0) > MOST_FAILURES + solved or (
             slack > 1 and len(self.linearisations) > OVERFULL * self.capacity
         ):

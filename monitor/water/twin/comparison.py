@@ -23,7 +23,7 @@ from monitor.water.twin.precision import single
 from monitor.water.twin.profile import DemandProfile, hour_of
 from monitor.water.twin.slots import Slots, held_over
 
-# Within this many m of its limit a tank is taken to be full or empty, and within the second it may be.
+# A tank within `AT_BRIM` m of a limit is taken to be full or empty. Within `NEAR_BRIM` m, both states are tried.
 AT_BRIM = 0.015
 NEAR_BRIM = 0.06
 # The scale of demand is expected within this share of its first estimate.
@@ -193,6 +193,7 @@ class Twin:
         # The whitener is triangular, so its first rows leave out the tanks' inflows.
         whitener = linear.whitener[:metered, :metered]
         steps, heads, left, misfits = fit_slots(linear, whitener, misses, per_scale, readout.missing[rows], EXACT_SHARE)
+        # A step is at most half the scale, so that demand stays positive.
         guess.scales[rows] += np.maximum(np.minimum(steps, scales / 2), -scales / 2)
         guess.inputs[rows, : instruments.patterns] = readout.multipliers[rows] * guess.scales[rows, None]
         if heads is not None:

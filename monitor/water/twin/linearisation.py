@@ -30,7 +30,7 @@ UNKNOWN_HEAD_M = 20.0
 # A first-order estimate misses this share of all head losses together, and this share of each.
 ROUGH_TOGETHER = 0.1
 ROUGH_ALONE = 0.03
-# A leak's flow is not scaled any further below this pressure, in m, nor beyond this factor.
+# A leak's flow goes with the root of its pressure, down to this pressure in m, and up to this multiple of its usual.
 LEAST_PRESSURE = 1.0
 MOST_SWOLLEN = 2.0
 
@@ -268,6 +268,7 @@ class Linearisation:
         return self._amended
 
     def _power(self, relative_flows: Floats) -> Floats:
+        # A pump of constant power has a negative exponent, which would make a flow of zero infinite.
         return np.asarray(np.maximum(np.abs(relative_flows), 1e-3) ** self._exponents)
 
     def _leak_factors(self, pressures: Floats) -> Floats:

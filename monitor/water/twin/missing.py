@@ -7,7 +7,7 @@ from monitor.water.twin.linearisation import Linearisation
 
 # A slot fits badly when its χ² is this many times that of noise.
 DOUBTFUL_MISFIT = 2.5
-# One that fits this many times worse still moves the scale of demand by one spread at most, and a worse one by less.
+# A step of the scale of demand is at most this many spreads, divided by how many times worse than that a slot fits.
 GROSS = 30.0
 
 

@@ -140,5 +140,5 @@ def learn_noise(scatters: list[Scatter], first: Floats, variances: Floats, loadi
         axes, roots = axes[:, ::-1], np.sqrt(np.maximum(counts[::-1], 0) + PRIOR_MODE_SAMPLES)
         seen_along = axes.T @ modes_seen @ axes + PRIOR_MODE_SAMPLES * np.eye(len(axes))
         ratios, turned = np.linalg.eigh(seen_along / np.outer(roots, roots))
-        loadings = loadings @ axes @ (turned * np.sqrt(np.maximum(ratios, 1e-6)) @ turned.T)
+        loadings = loadings @ axes @ (turned * np.sqrt(ratios) @ turned.T)
     return variances, loadings

@@ -90,11 +90,13 @@ def likeliest_phase(network: Network, seconds: Ints, demands: Floats) -> int:
 
 
 def _shrunk_means(bins: Ints, values: Floats, count: int) -> Floats:
+    """Return each bin's mean times signal / (signal + noise / size), where both are variances. An empty bin gets 0."""
     sizes = np.bincount(bins, minlength=count)
-    means = np.bincount(bins, values, count) / np.maximum(sizes, 1)
+    divisors = np.maximum(sizes, 1)
+    means = np.bincount(bins, values, count) / divisors
     spare = len(values) - np.count_nonzero(sizes)
     noise = (
         np.sum((values - means[bins]) ** 2) / spare if spare else np.mean(np.diff(values, prepend=values[0]) ** 2) / 2
     )
-    signal = max(float(np.mean((means**2 - noise / np.maximum(sizes, 1))[sizes > 0])), 0.0)
-    return np.asarray(means * signal / (signal + noise / np.maximum(sizes, 1) + 1e-12))
+    signal = max(float(np.mean((means**2 - noise / divisors)[sizes > 0])), 0.0)
+    return np.asarray(means * signal / (signal + noise / divisors + 1e-12))

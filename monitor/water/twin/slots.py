@@ -10,6 +10,8 @@ from monitor.core.telemetry.readings import Readings
 
 # Demand changes little within this time, so faster readings are averaged.
 SHORTEST_SLOT = 15 * MINUTE
+# A history is slotted in batches of this many values, which bounds memory.
+VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Slotter:
 
     def _last(self, readings: Readings, early: Ints, rows: Ints, count: int) -> Floats:
         """Return (slots, 2, sensors) as in `last`. `rows` are the slots of the frames, and slot 0 is the open one."""
-        latest = latest_rows(readings.values)[np.maximum(rows.searchsorted(np.arange(count), "right") - 1, 0)]
+        latest = latest_rows(readings.values)[rows.searchsorted(np.arange(count), "right") - 1]
         values = np.take_along_axis(readings.values, latest, axis=0)
         own = (rows[latest] == np.arange(count)[:, None]) & ~np.isnan(values)
         last = np.where(own[:, None], np.stack([values, early[latest]], axis=1), np.nan)
@@ -139,8 +141,6 @@ def latest_rows(values: Floats) -> Ints:
 
 def held_over(values: Floats, earlier: Floats | Mask) -> Floats:
     """Fill each missing value with the latest before it."""
-    if not np.isnan(values).any():
-        return values
     known: Floats = np.vstack([earlier, values], dtype=float)
     return known[latest_rows(known)[1:], np.arange(known.shape[1])]
 
@@ -160,6 +160,6 @@ def to_slots(
         end = readings.times[-1:] // length * length + length
         readings = Readings.join([readings, Readings(end, np.full_like(readings.values[:1], np.nan))])
     slotter, slots = Slotter.starting(length, readings.values.shape[1]), Slots.empty(readings.values.shape[1])
-    for batch in readings.batches(max(1, (1 << 22) // readings.values.shape[1])):
+    for batch in readings.batches(VALUES_AT_ONCE // readings.values.shape[1]):
         slots += slotter.add(batch, steadiness)
     return slots
