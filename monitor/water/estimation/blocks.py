@@ -22,14 +22,14 @@ from monitor.water.twin.precision import single
 # A day has this many blocks, of which the first is the night.
 PARTS = 6
 BLOCK_S = DAY_S // PARTS
-# A slot that is off its block's median by a χ² a channel above this has a weight of this over that χ².
+# A slot's misfit is its χ² per channel about the block's median. Above this, its weight is OUTLYING / misfit.
 OUTLYING = 2.5
 # Above this χ² the weight falls with its square, so that senseless readings teach nothing.
 SENSELESS = 25.0
 # The Kalman filter follows demand, so this share of its variance is taken out of a block's noise.
 FOLLOWED = 0.95
-# In each block the twin misses the leaks that it holds by this share in size, and by this share in shape. The larger
-# they are against the demand the more they bend each other, which adds this much for each share of the demand.
+# The twin's effects of the leaks that it holds are off in each block, by these shares in size and in shape. Large leaks
+# change each other's signatures, so the error in shape grows by HELD_BENDING · leak flow / demand.
 HELD_SIZE_ERROR = 0.1
 HELD_SHAPE_ERROR = 0.02
 HELD_BENDING = 0.12

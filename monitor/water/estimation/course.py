@@ -13,11 +13,11 @@ ONSET_RATES = np.array([0.06, 0.012])
 # How often a fault shrinks by a step, and how often the slope changes of one that began as a step, or as a ramp.
 SHRINK_RATE = 0.003
 BEND_RATES = np.array([0.0005, 0.05])
-# A ramp is expected to reach a usual size in this many days, and seldom shows before the second.
+# A ramp is expected to reach a usual size in `GROWING_DAYS`, and seldom shows before `QUICKEST_DAYS`.
 GROWING_DAYS = 25.0
 QUICKEST_DAYS = 8.0
-# These shares of all steps are draws, which last about this long: from a hydrant, and a district's watering or an
-# industry's shift. Other faults last about that long.
+# Most steps are short draws. These are the shares of all steps, and the usual lengths, of two kinds: a hydrant,
+# and a district's watering or a factory's shift. Other faults last about `FAULT_DAYS`.
 DRAW_SHARES = np.array([0.65, 0.1])
 DRAW_DAYS = np.array([2.5, 10.0]) / 24
 FAULT_DAYS = 40.0
@@ -178,7 +178,7 @@ class CourseSearch:
         stop = None if end == count else int(self._times[end])
         fitted = Course(self._times[chosen % count], self._ramps[chosen], amplitudes[1:], amplitudes[0], stop)
         peak = max(fitted.peak(self._now), 1e-9)
-        sized = match(correlation / peak, np.maximum(energy, 0) / peak**2, 0.0, self._size)
+        sized = match(correlation / peak, energy / peak**2, 0.0, self._size)
         return CourseFit(fitted, float(log_odds), float(log_odds - sized.log_odds), running)
 
     def _climb(self, terms: list[int], end: int, base: float, most_terms: int) -> tuple[float, list[int], int, float]:
@@ -243,8 +243,8 @@ class CourseSearch:
         scores += np.log(np.where(used, rates * self._widths[terms], 1)).sum(axis=1)
         since, until = (np.maximum(self._edges[np.minimum(ends + side, count)] - onset, 0) for side in (0, 1))
         scores += np.log(np.maximum(survival(since, gradual) - ended * survival(until, gradual), 1e-9))
-        energy = np.einsum("ci,cij,cj->c", amplitudes, information, amplitudes)
-        scores -= MISFIT_SHARE * np.maximum(energy, 0) * ~gradual * (used.sum(axis=1) - 1)
+        energy = np.maximum(np.einsum("ci,cij,cj->c", amplitudes, information, amplitudes), 0)
+        scores -= MISFIT_SHARE * energy * ~gradual * (used.sum(axis=1) - 1)
         return (
             np.where(valid, scores, -np.inf),
             amplitudes,

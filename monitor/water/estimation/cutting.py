@@ -16,7 +16,7 @@ from monitor.water.twin.slots import held_over
 # A jump is judged after this many slots, the fewest among which a spike stands out. Longer slots fill a block anyway.
 WIDTH = 3
 LONGEST_SLOT = 30 * MINUTE
-# A change is the mean of those slots, less that of so many before them.
+# A change is the mean of the last `WIDTH` slots, less the mean of this many slots before them.
 EARLIER = 9
 CONTEXT = WIDTH + EARLIER + 1
 # The covariance of changes forgets in this many days, and so does a usual day's largest χ².
@@ -43,8 +43,6 @@ class Tripwire:
 
     def first_jump(self, values: Floats, first: int) -> int | None:
         """Return the first row of values (slots, gauges), from `first` on, at which a jump begins."""
-        if not self.changes.weight:
-            return None
         jumping = self._sizes(self._changes(values)) > MARGIN * self.largest
         begins = np.flatnonzero((jumping & ~np.r_[False, jumping[:-1]])[first:])
         return first + int(begins[0]) if len(begins) else None
@@ -57,7 +55,7 @@ class Tripwire:
         if self.changes.weight:
             share = max(1 / MEMORY_DAYS, len(changes) / (len(changes) + self.changes.weight))
             self.largest *= min(float(surprises.max()), np.e) ** share
-        # Taken whole, a spike would hide jumps for weeks.
+        # Spikes are scaled down, or one would inflate the covariance and hide jumps for weeks.
         self.changes.add(changes / np.sqrt(np.maximum(surprises / np.e, 1))[:, None])
         covariance = self.changes.scatter / self.changes.weight
         floor = covariance.diagonal() * len(covariance) / self.changes.weight**2 + 1e-6

@@ -143,7 +143,7 @@ class Estimator:
     def daily_energy(self) -> float:
         """Return the χ² that 1 m³/h on a typical pipe gives in its first day."""
         pipes, kalman = self.causes.signatures.pipes, self.kalman
-        if first := max(int(kalman.spans[0].searchsorted(self.search.now - DAY)) if len(kalman) else 0, 0):
+        if len(kalman) and (first := int(kalman.spans[0].searchsorted(self.search.now - DAY))):
             pipes = kalman.whiten(np.eye(len(pipes)), np.eye(len(kalman) - first, 1), first) @ pipes
         return max(float(np.median((pipes**2).sum(axis=0))), 1e-18)
 

@@ -74,7 +74,7 @@ class Feedback:
 
     def strain(self, departure: Departure, other: Departure) -> float:
         """Return the χ² in one slot of what is not linear in the difference."""
-        return 0.0 if departure.same_sizes(other) else self._strain(self._effects.amendment(departure, other))
+        return self._strain(self._effects.amendment(departure, other))
 
     def _is_stale(self, departure: Departure) -> bool:
         """Say whether the linearisations were solved for a network too far from this one."""

@@ -94,7 +94,7 @@ class Regression:
             if trace.course.base or fault.onset < cut:
                 fault.volume += found.size * trace.course.hours(int(starts[0]), cut)
                 if fault.log_prior is None:
-                    # The changes of a ramp that are yet to come repeat what its beginning has told.
+                    # A ramp's later growth repeats the evidence of its beginning, so that counts only half here.
                     fault.log_prior = np.log(found.probabilities + 1e-30) / (2 if trace.course.ramps.any() else 1)
                 fault.trace = replace(trace, course=trace.course.since(cut))
         kalman.drop(count, shift)

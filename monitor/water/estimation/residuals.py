@@ -176,7 +176,7 @@ class ResidualSource:
         return sum((self._held(fault, *times) for fault in active), kept.known)
 
     def _held(self, fault: Fault, *times: Micros) -> Assumption:
-        """A link is switched as at the middle one of the times. Of anything else, only what they all have is held."""
+        """A link is switched as at the middle one of the times. Any other fault has its least size among them."""
         effects, shares = self._effects, [fault.trace.course.at(time) for time in times]
         if fault.switched is not None and shares[len(times) // 2] > 0:
             return effects.known(replace(effects.none, switched=(fault.switched,)))

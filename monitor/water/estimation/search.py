@@ -21,7 +21,7 @@ from monitor.water.estimation.scan import Energies, Scan
 KEPT_LOG_ODDS = 0.5
 NOTABLE_LOG_ODDS = 5.0
 # A fault is reviewed whenever the time since its last change has grown by this share. One that has ended, or that
-# names no element, waits so many times as long.
+# names no element, waits `SLACKER` times as long.
 REVIEW_GROWTH = 0.5
 SLACKER = 3
 # One that runs is reviewed at least this often, and with each daily scan while its chance of being a leak is in doubt.

@@ -29,7 +29,7 @@ class Rule:
     """...once it has lasted this long."""
     ended_by: str
     least_log_odds: float = 0.0
-    """Beyond those of the twin's errors. A real offset soon has hundreds, and an error that looks like one has not."""
+    """Its least lead over the twin's plainest error. A real offset soon leads by hundreds, and a false one does not."""
 
 
 RULES = {
@@ -229,7 +229,7 @@ class Announcer:
         shares, names = self.findings.shares(fault, fault.cause), self.findings.names(fault.cause)
         if KINDS[fault.cause] == Kind.SENSOR_FAULT and self._out_of_use(names[shares.argmax()], book):
             return True
-        named = dict(zip(names, shares.tolist(), strict=True)) if works else {}
+        named = dict(zip(names, shares.tolist(), strict=True))
         planned = any(excused_by(work, fault.onset, named, self._instruments, time) for work in works)
         return planned or self.announced.recurrences.expects(fault, self.findings, time)
 

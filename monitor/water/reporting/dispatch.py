@@ -12,7 +12,7 @@ from monitor.water.hydraulics.paths import Paths
 # Pipes with this share of the best probability are as good as tied with it. So many of them at most are compared.
 TIED_SHARE = 0.3
 MOST_TIED = 40
-# Between pipes whose surroundings are about as likely, a pipe's own probability decides. The best's counts this much.
+# A pipe's own probability, as a share of the highest, has this weight beside that of its surroundings. It breaks ties.
 OWN_WEIGHT = 0.02
 # A crew is worth sending at this chance of finding the leak. As waiting stops paying, a smaller chance will do.
 FIRST_CHANCE = 0.85

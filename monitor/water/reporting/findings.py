@@ -116,7 +116,7 @@ class Findings:
         return fault.volume + fault.explanations[Cause.LEAK].size * hours
 
     def of(self, fault: Fault, told: Told, time: Micros, *, over: bool = False) -> Finding:
-        """The `chance` of what is `over` is that it was real."""
+        """`chance` is the probability that it is real and still runs, or, once it is `over`, that it was real."""
         cause, course, found = told.cause, fault.trace.course, fault.explanations[told.cause]
         last = time if course.end is None else min(time, course.end - 1)
         size, chance = found.size * course.at(last), credence(fault, cause) * (1 if over else fault.running)
