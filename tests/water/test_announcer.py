@@ -1,64 +1,23 @@
 """The life cycle of anomalies, on faults that are put into the estimator's belief by hand."""
 
-from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 
 from monitor.core.clock import DAY, HOUR
-from monitor.core.reporting.anomalies import AnomalyBook
+from monitor.core.reporting.events import Candidate, Finding, Kind
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import Course
-from monitor.water.estimation.estimator import Estimator
-from monitor.water.estimation.evidence import Explanation
-from monitor.water.estimation.faults import Trace
-from monitor.water.reporting.announcer import Announced, Announcer
-from tests.water import town
+from monitor.water.reporting.findings import Told
+from tests.water.desk import NOW, Desk, end
 
 pytestmark = pytest.mark.xdist_group("announcer")
-NOW = town.LIVE
-
-
-@cache
-def fitted():
-    return town.instruments(), town.fit(town.readings(days=1)[0][-72:]).parameters.twin.learned
-
-
-class Desk:
-    def __init__(self):
-        instruments, learned = fitted()
-        self.estimator = Estimator(instruments, learned.calibration, deepcopy(learned.estimate))
-        self.faults = self.estimator.estimate.belief.faults
-        self.faults.clear()
-        self.announcer, self.book = Announcer(self.estimator, Announced(), None), AnomalyBook("/water/town")
-
-    def believe(self, cause=Cause.LEAK, log_odds=200.0, age=DAY, size=5.0, places=(3,), rival=None):
-        elements = self.estimator.causes.elements.get(cause)
-        count = max(places) + 1 if elements is None else len(elements.log_prior)
-        shares = np.isin(np.arange(count), places) / len(places)
-        fault = self.estimator.estimate.belief.propose(Trace.exact(Course.step(NOW - age), self.estimator.effects.size))
-        fault.cause, fault.explanations = cause, {cause: Explanation(log_odds, shares, np.full(count, size))}
-        if rival is not None:
-            fault.explanations[Cause.DEMAND] = Explanation(rival, np.ones(1), np.ones(1))
-        self.faults.append(fault)
-        return fault
-
-    def told(self, after=0):
-        self.announcer.announce(self.book, NOW + after, [])
-        events = self.book.take_events()
-        self.last = events[-1].finding if events else None
-        return [f"{e.label} {e.finding.evidence.get('cleared_by', '')}".strip() for e in events]
 
 
 @pytest.fixture
 def desk():
     return Desk()
-
-
-def end(fault, after, running=0.0):
-    fault.trace, fault.running = replace(fault.trace, course=replace(fault.trace.course, end=NOW + after)), running
 
 
 @pytest.mark.parametrize(
@@ -232,3 +191,74 @@ def test_no_crew_is_sent_to_a_leak_whose_place_shows_only_when_it_ends(desk):
     end(fault, HOUR)
     assert desk.told(DAY) == ["leak.cleared repair"]
     assert not desk.last.located
+
+
+def test_a_plain_leak_is_raised_among_errors_of_any_size(desk):
+    desk.believe(log_odds=100)
+    desk.believe(Cause.CHANGE, 500)
+    assert desk.told() == ["leak.raised"]
+
+
+def test_only_a_leak_that_is_found_late_must_hold_for_a_while(desk):
+    desk.believe(Cause.OFFSET, age=10 * DAY)
+    assert desk.told() == ["sensor_fault.raised"]
+
+
+def test_a_sensor_that_was_off_for_months_is_blamed_again_after_forty_days(desk):
+    fault = desk.believe(Cause.OFFSET, age=100 * DAY)
+    desk.told()
+    end(fault, 0)
+    assert desk.told(DAY) == ["sensor_fault.cleared recovery"]
+    desk.believe(Cause.OFFSET, age=-DAY)
+    assert desk.told(40 * DAY) == []
+    assert desk.told(41 * DAY) == ["sensor_fault.raised"]
+
+
+def test_the_end_of_a_leak_of_months_waits_only_half_a_day(desk):
+    fault = desk.believe()
+    desk.told()
+    end(fault, 100 * DAY, running=0.01)
+    assert desk.told(100 * DAY + 11 * HOUR) == []
+    assert desk.told(100 * DAY + 12 * HOUR) == ["leak.cleared repair"]
+    assert desk.last.measures["chance"] == pytest.approx(1)
+
+
+def test_a_leak_outlives_a_short_spell_as_a_closure(desk):
+    fault = desk.believe()
+    desk.told(), desk.told(DAY)
+    fault.cause, fault.explanations = Cause.CLOSURE, desk.believe(Cause.CLOSURE).explanations
+    desk.faults.pop()
+    assert desk.told(DAY + 4 * HOUR) == []
+    assert desk.told(DAY + 16 * HOUR) == ["leak.cleared revision"]
+
+
+@pytest.mark.parametrize(("located", "pipe", "sent_to"), [(True, "e03", 3), (False, "e03", None), (True, "gone", None)])
+def test_a_leak_of_an_earlier_model_keeps_its_volume_and_its_crew(desk, located, pipe, sent_to):
+    fault, told = desk.believe(), Told("leak", 0, Cause.LEAK, NOW, np.zeros(0))
+    desk.announcer.resume(
+        told, fault, Finding(Kind.LEAK, 0, located, (Candidate(pipe, 1.0),), {"volume_m3": 900.0}, {}), NOW
+    )
+    assert told.sent_to == sent_to
+    assert desk.announcer.findings.of(fault, told, NOW + 2 * HOUR).measures["volume_m3"] == pytest.approx(910)
+
+
+def test_spells_of_misfit_that_are_short_do_not_add_up(desk):
+    for hours, misfit in (0, 50.0), (4, 1.0), (12, 50.0):
+        desk.estimator.estimate.misfit = misfit
+        assert desk.told(hours * HOUR) == []
+
+
+def nightly(desk, night, cause=Cause.LEAK):
+    """Believe in one more spell of three hours, and tell of it twice."""
+    desk.faults.clear()
+    end(desk.believe(cause, age=-night * DAY, places=(1,)), night * DAY + 3 * HOUR)
+    return desk.told(night * DAY + 4 * HOUR) + desk.told(night * DAY + 8 * HOUR)
+
+
+@pytest.mark.parametrize(("cause", "measures"), [(Cause.LEAK, {"flow_m3h": 5}), (Cause.SETTING, {})])
+def test_a_series_is_raised_at_its_third_spell_counts_on_and_ends_after_four_days_without(desk, cause, measures):
+    assert [nightly(desk, night, cause) for night in range(4)] == [[], [], ["disturbance.raised"], []]
+    (series,) = desk.book.listed()
+    assert (series.finding.evidence["spells"], series.finding.measures) == (4, {"chance": 1} | measures)
+    assert desk.told(7 * DAY) == []
+    assert desk.told(8 * DAY) == ["disturbance.cleared ended"]

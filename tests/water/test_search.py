@@ -1,48 +1,24 @@
 """What the estimator believes, and what it leaves to noise."""
 
-from copy import deepcopy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
 
 from monitor.core.clock import DAY, HOUR, MINUTE
-from monitor.core.files.readings_table import read_readings
-from monitor.core.telemetry.readings import Readings
 from monitor.water.estimation.causes import Believed, Cause
 from monitor.water.estimation.course import Course
 from monitor.water.estimation.effects import Assumption
-from monitor.water.estimation.estimator import Estimator
 from monitor.water.estimation.evidence import Evidence, Explanation
 from monitor.water.estimation.faults import Trace
 from monitor.water.estimation.feedback import Feedback, Solved
 from monitor.water.estimation.switchings import SwitchingTrials
-from monitor.water.twin.slots import to_slots
 from simulators.scenario import Fault, FaultKind
 from tests.water import town
+from tests.water.estimators import believe, calls, copied, fed, leaking, leaks, pipe, show, signature, slots, start
 from tests.water.town import LIVE
 
 pytestmark = pytest.mark.xdist_group("search")
-
-
-@cache
-def model():
-    return town.fit(town.readings(days=1)[0])
-
-
-def start():
-    fitted = model().parameters.twin.learned
-    return Estimator(town.instruments(), fitted.calibration, deepcopy(fitted.estimate))
-
-
-def slots(*faults, days=2):
-    return to_slots(Readings.join(read_readings(town.readings(*faults, days=days)[1], model().site)), HOUR)
-
-
-def fed(live):
-    list((estimator := start()).feed(live))
-    return estimator
 
 
 def pooled(live, flow=0.0):
@@ -126,13 +102,13 @@ def test_exact_solves_refuse_a_closure_that_is_really_a_leak():
     fault.explanations[Cause.CLOSURE] = replace(fault.explanations[Cause.CLOSURE], log_odds=1e6)
     assert SwitchingTrials(estimator.search, estimator.source).settle(estimator.estimate.variances)
     assert all(each.switched is None for each in estimator.estimate.belief.faults)
+    assert not SwitchingTrials(estimator.search, estimator.source).settle(estimator.estimate.variances)
 
 
 def test_a_plain_leak_is_not_learned_as_noise_and_a_faint_fault_is():
-    estimator = fed(slots(Fault(FaultKind.LEAK, LIVE + DAY, "e32", size=15.0), days=3))
     learned = []
     for log_odds in 100.0, 2.0:
-        again = Estimator(estimator.instruments, estimator.calibration, deepcopy(estimator.estimate))
+        again = copied(leaking())
         for fault in again.estimate.belief.faults:
             fault.explanations[fault.cause] = replace(fault.explanations[fault.cause], log_odds=log_odds)
         again._relearn(thoroughly=False)
@@ -159,8 +135,8 @@ def test_two_halves_of_one_burst_become_one():
     (whole,) = (fault for fault in faults if fault.cause == Cause.LEAK)
     pipes, names = estimator.causes.signatures.pipes, estimator.instruments.network.link_ids
     faults.clear()
-    for pipe in "e22", "e42":
-        trace = Trace(whole.trace.course, 3 * pipes[:, names.index(pipe)], np.zeros((len(pipes), 0)))
+    for name in "e22", "e42":
+        trace = Trace(whole.trace.course, 3 * pipes[:, names.index(name)], np.zeros((len(pipes), 0)))
         faults.append(half := search.belief.propose(trace))
         half.cause, half.explanations = Cause.LEAK, {Cause.LEAK: replace(whole.explanations[Cause.LEAK], log_odds=20)}
     search.regression.refit(faults)
@@ -211,3 +187,127 @@ def test_heads_behind_a_shut_pipe_are_no_measure_of_what_a_leak_there_takes():
     losses = estimator.causes.signatures.departure(5.0 * (network.pipes == down)).losses
     feedback = Feedback(effects, estimator.calibration, Solved(replace(effects.none, losses=losses, switched=(down,))))
     assert np.abs(feedback._cache.baseline.reliefs).max() < 10
+
+
+def test_a_plain_leak_is_not_tried_as_a_closure():
+    estimator = copied(leaking())
+    leaks(estimator)[0].tried.clear()
+    assert not SwitchingTrials(estimator.search, estimator.source).settle(estimator.estimate.variances)
+
+
+def test_no_blocks_bear_out_no_switching():
+    estimator = start()
+    assert SwitchingTrials(estimator.search, estimator.source)._misfit(estimator.search.now) == np.inf
+
+
+@pytest.mark.parametrize(
+    ("began", "ended", "running", "days"),
+    [(40, None, 1.0, 10), (9, 2, 0.5, 3), (9, 0.5, 0.0, 0.75), (9, 2, 0.0, 10_000)],
+)
+def test_an_old_leak_is_reviewed_every_ten_days_and_one_that_has_surely_ended_never(began, ended, running, days):
+    search = (estimator := start()).search
+    fault = believe(estimator, Course.step(search.now - DAY))
+    fault.onset, fault.running = search.now - began * DAY, running
+    course = replace(Course.step(fault.onset), end=ended and search.now - int(ended * DAY))
+    fault.trace = replace(fault.trace, course=course)
+    search._schedule(fault)
+    assert fault.due - search.now == days * DAY
+
+
+def test_blocks_that_change_make_the_faults_due_that_began_near_them():
+    search = (estimator := start()).search
+    old, new = (believe(estimator, Course.step(search.now - days * DAY)) for days in (6, 2))
+    old.due = new.due = search.now + DAY
+    search.doubt(search.now - 2 * DAY)
+    assert (old.due, new.due) == (search.now + DAY, 0)
+
+
+def test_only_the_daily_scan_looks_far_back():
+    search = (estimator := start()).search
+    draw = replace(Course.step(search.now - 8 * DAY), end=search.now - 6 * DAY)
+    show(estimator, draw, 10 * signature(estimator, "e32"))
+    search.improve(deep=False)
+    assert leaks(estimator) == []
+    search.improve(deep=True)
+    assert [leak.onset for leak in leaks(estimator)] == [search.now - 8 * DAY]
+
+
+def test_a_proposal_that_was_refused_is_not_weighed_again_that_day(monkeypatch):
+    search = (estimator := start()).search
+    offset = np.eye(estimator.effects.size)[estimator.effects.offsets.start + 4]
+    show(estimator, Course.step(search.now - 4 * HOUR), 0.028 * offset)  # enough for the scan, too little for a fault
+    reviews = calls(monkeypatch, search, "review")
+    assert [search.improve(deep=False), search.improve(deep=False)] == [False, False]
+    assert len(reviews) == 1
+
+
+def test_one_wild_block_does_not_keep_fainter_changes_from_being_weighed():
+    search, effects = (estimator := start()).search, np.zeros(estimator.effects.size)
+    effects[estimator.effects.offsets][:12] = np.random.default_rng(0).normal(0, 0.5, 12)
+    show(estimator, Course.step(search.now - 4 * HOUR), effects)
+    assert not search.improve(deep=False)
+    assert search.belief.refused == 0
+
+
+def test_a_rough_proposal_becomes_a_leak_with_about_the_right_signature():
+    search = (estimator := start()).search
+    true = 12 * signature(estimator, "e32")
+    show(estimator, Course.step(search.now - 3 * DAY), true)
+    rough = Trace(Course.step(search.now - DAY), 5 * signature(estimator, "e54"), np.zeros((len(true), 0)))
+    assert search.review(fault := search.belief.propose(rough))
+    assert fault.cause == Cause.LEAK
+    assert np.linalg.norm(fault.trace.signature - true) < 0.35 * np.linalg.norm(true)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fault_that_no_sensor_can_see_is_dropped():
+    search = (estimator := start()).search
+    fault = believe(estimator, Course.step(search.now - DAY), size=0.0)
+    assert not search.review(fault)
+    assert fault not in search.belief.faults
+
+
+def test_a_leak_whose_course_has_come_to_nothing_is_fitted_afresh():
+    search = (estimator := start()).search
+    show(estimator, course := Course.step(search.now - 3 * DAY), 12 * signature(estimator, "e32"))
+    fault = believe(estimator, course.scaled(0.0), place=pipe(estimator, "e32"), size=12.0)
+    assert search.review(fault)
+    assert fault.chance(Cause.LEAK) > 0.99
+
+
+def test_a_repair_ends_its_leak_at_once_and_what_was_taken_for_a_change_of_it_is_due():
+    search, course = (estimator := start()).search, Course.step(estimator.search.now - 6 * DAY)
+    show(estimator, replace(course, end=search.now - 8 * HOUR), 8 * signature(estimator, "e32"))
+    leak = believe(estimator, course, place=pipe(estimator, "e32"), size=8.0)
+    change = believe(estimator, Course.step(search.now - 3 * DAY), Cause.CHANGE)
+    leak.due, change.due, change.owner = search.now + DAY, search.now + DAY, leak.number
+    search.improve(deep=False)
+    assert leak.trace.course.end == pytest.approx(search.now - 8 * HOUR, abs=HOUR, rel=0)
+    assert search.belief.faults == [leak, change]
+    assert change.due == 0
+
+
+def test_only_a_leak_takes_over_a_faint_fault_of_the_same_onset():
+    search, course = (estimator := start()).search, Course.step(estimator.search.now - 3 * DAY)
+    offset, faint = believe(estimator, course, Cause.OFFSET, size=1.0), believe(estimator, course, log_odds=8.0)
+    search._merge(offset)
+    assert search.belief.faults[-2:] == [offset, faint]
+
+
+def test_two_leaks_that_begin_together_keep_their_own_flows():
+    search, course = (estimator := start()).search, Course.step(estimator.search.now - 3 * DAY)
+    show(estimator, course, 12 * signature(estimator, "e50") + 6 * signature(estimator, "e04"))
+    first = believe(estimator, course, place=pipe(estimator, "e50"), size=12.0)
+    believe(estimator, course, log_odds=20.0, place=pipe(estimator, "e04"), size=6.0)
+    search._merge(first)
+    assert [leak.explanations[Cause.LEAK].size for leak in leaks(estimator)] == pytest.approx([12, 6], rel=0.1)
+
+
+def test_the_repair_of_a_leak_from_before_the_window_tells_where_it_was():
+    search = (estimator := start()).search
+    true, other = pipe(estimator, "e32"), pipe(estimator, "e34")
+    show(estimator, Course.step(search.now - 2 * DAY), -8 * signature(estimator, "e32"))
+    leak = believe(estimator, Course.steady(), place=other, size=8.0)
+    leak.log_prior = estimator.causes.signatures.log_prior
+    search.review(leak, search.now - 2 * DAY)
+    assert leak.explanations[Cause.LEAK].probabilities.argmax() == true
