@@ -62,8 +62,7 @@ class PowerDetector(Detector[Memory]):
         for channel in [channel for channel, fault in ledger.clocks.items() if fault.subject == subject]:
             del ledger.clocks[channel]
             memory.learned.baseline[channel] = np.nan
-        if ledger.disturbance == subject:
-            ledger.disturbance = None
+        ledger.drop_disturbance(subject)
         if ledger.instability == subject:
             ledger.instability = None
         self._watch.refresh()

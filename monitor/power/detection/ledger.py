@@ -11,7 +11,7 @@ from monitor.core.clock import Micros
 from monitor.core.reporting.anomalies import AnomalyBook
 from monitor.core.reporting.events import Candidate, Finding, Kind, rank_candidates
 from monitor.power.diagnosis.likelihood import Cause
-from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, Verdict
+from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, TRANSFER_CAUSES, Verdict
 from monitor.power.physics.grid import Grid
 
 LOCATED = 0.5  # the probability from which the first candidate, with any parallel circuits, is worth acting on
@@ -45,9 +45,20 @@ class Ledger:
     clocks: dict[int, ClockFault] = field(default_factory=dict)
     """By channel."""
     disturbance: str | None = None
+    """The latest that is open."""
     instability: str | None = None
     orders: dict[int, Order] = field(default_factory=dict)
     """By branch."""
+    earlier_disturbances: list[str] = field(default_factory=list)
+    """Those that were still open when the latest began."""
+
+    @property
+    def disturbances(self) -> list[str]:
+        return [*self.earlier_disturbances, *filter(None, [self.disturbance])]
+
+    def drop_disturbance(self, subject: str) -> None:
+        left = [each for each in self.disturbances if each != subject]
+        self.earlier_disturbances, self.disturbance = left[:-1], left[-1] if left else None
 
 
 @dataclass(frozen=True)
@@ -151,10 +162,14 @@ class EventEmitter:
         self.ledger.clocks[channel] = ClockFault(self.book.open(self.time, finding), jump, abs(jump))
 
     def _disturb(self, candidates: tuple[Candidate, ...], cause: str, measures: dict[str, float]) -> None:
-        end_disturbance(self.ledger, self.book, self.time)
-        located = bool(candidates) and candidates[0].probability >= LOCATED
+        ends = 2 if cause in TRANSFER_CAUSES else 1
+        located = sum(each.probability for each in candidates[:ends]) >= LOCATED
         finding = Finding(Kind.DISTURBANCE, self.onset, located, candidates, measures, self.evidence | {"cause": cause})
-        self.ledger.disturbance = self.book.open(self.time, finding)
+        ledger = self.ledger
+        if ledger.disturbance and self.book.anomalies[ledger.disturbance].finding.onset == self.onset:
+            self.book.update(self.time, ledger.disturbance, finding)  # the same event, judged again
+        else:
+            ledger.earlier_disturbances, ledger.disturbance = ledger.disturbances, self.book.open(self.time, finding)
 
     def _outage(self, verdict: Verdict, branch: int, chosen: tuple[int, ...]) -> Finding:
         grid = self.grid
@@ -178,10 +193,10 @@ class EventEmitter:
         return Finding(Kind.OUTAGE, self.onset, located, candidates, measures, self.evidence)
 
 
-def end_disturbance(ledger: Ledger, book: AnomalyBook, time: Micros) -> None:
-    if ledger.disturbance is not None:
-        book.clear(time, ledger.disturbance, "settling")
-        ledger.disturbance = None
+def end_disturbances(ledger: Ledger, book: AnomalyBook, time: Micros, subjects: list[str]) -> None:
+    for subject in subjects:
+        book.clear(time, subject, "settling")
+        ledger.drop_disturbance(subject)
 
 
 def follow_clock(ledger: Ledger, book: AnomalyBook, time: Micros, channel: int, moved: float) -> None:

@@ -10,7 +10,7 @@ from monitor.power.detection import instability, orders, trend
 from monitor.power.detection.fitting import evenly, level_frames
 from monitor.power.detection.frame_buffer import LOOKBACK
 from monitor.power.detection.jumps import increments_of
-from monitor.power.detection.ledger import end_disturbance, follow_clock
+from monitor.power.detection.ledger import end_disturbances, follow_clock
 from monitor.power.detection.watch import LEAST_SAMPLES, SHORT_WINDOW, WINDOW, PostEventWindow, Watch
 from monitor.power.diagnosis import islanding
 from monitor.power.diagnosis.classifier import Classifier
@@ -42,7 +42,7 @@ def close_window(watch: Watch, stop: int, now: Micros, cut_short: bool = False) 
     start = min(memory.window_start, stop - 1)
     onset = memory.post_event.onset if memory.post_event else int(buffer.times[start])
     frames = buffer.clean(level_frames(buffer.times[:stop], start))
-    level, passing = level_of(frames, watch.islands, watch.case_angles), ledger.disturbance
+    level, passing = level_of(frames, watch.islands, watch.case_angles), ledger.disturbances
     if parted := _follow_islands(watch, frames, level, onset, now):
         level = level_of(frames, watch.islands, watch.case_angles)
     instability.follow(watch, level, now)
@@ -51,8 +51,7 @@ def close_window(watch: Watch, stop: int, now: Micros, cut_short: bool = False) 
         if len(samples) and not memory.post_event:
             learned.levels.learn(samples[evenly(0, len(samples), LEVEL_SAMPLES)], watch.shape)
     learned.baseline, learned.swings = level.angles, level.deviations
-    if passing == ledger.disturbance:
-        end_disturbance(ledger, watch.book, now)
+    end_disturbances(ledger, watch.book, now, passing)
 
     interval = learned.interval
     if stop > LOOKBACK // 2:

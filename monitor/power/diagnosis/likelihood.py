@@ -46,6 +46,10 @@ class Cause(StrEnum):
     LOAD = "load_step"
     GENERATOR = "generator_trip"
     FAULT = "short_circuit"
+    DC_LINK = "dc_link"
+    PHASE_SHIFT = "phase_shift"
+    TRANSFER = "transfer"
+    """Power moved between two buses, where the case names no device."""
     CLOCK = "clock_jump"
     UNKNOWN = "unknown"
 
@@ -78,7 +82,7 @@ class Hypothesis:
 
     cause: Cause
     elements: tuple[int, ...]
-    """Branches for a switching, channels for a clock, and otherwise a bus."""
+    """Branches for a switching, channels for a clock, two buses for a transfer of any kind, and otherwise one."""
     log_prior: float
     mean: Floats
     factors: Floats

@@ -17,6 +17,7 @@ from monitor.power.diagnosis.likelihood import Cause, Hypothesis, Likelihood
 from monitor.power.diagnosis.pre_event import PreEventModel
 from monitor.power.diagnosis.priors import Priors
 from monitor.power.diagnosis.switchings import Lead, Switchings, nearby_branches
+from monitor.power.diagnosis.transfers import screen_transfers
 from monitor.power.physics.angles import centred
 from monitor.power.physics.response import MACHINE_REACTANCE
 
@@ -84,7 +85,8 @@ class Search:
         least = best_single - SCREENED_OUT - SCREENED_OUT_SHARE * abs(best_single)
         self._switch([*_within(singles, least), *_within(pairs, best_single - PAIR_SHORTFALL)])
         injections = self._injections.screen(white, whiten, buses, least)
-        for each in injections:
+        transfers = screen_transfers(self._likelihood.response, self._injections.priors, white, whiten, buses // 2, least)
+        for each in (*injections, *transfers):
             key, weighed = (each.cause, each.elements), (each, self._likelihood(each))
             self._injected[key] = max(self._injected.get(key, weighed), weighed, key=itemgetter(1))
         for each in self._injections.machine_trips(white, whiten, buses) if injections else ():

@@ -10,7 +10,8 @@ from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.physics.grid import Grid
 
 FURTHER_BRANCH = 0.9  # the probability of a second branch, given any, from which it is named
-BUS_CAUSES = (Cause.LOAD, Cause.GENERATOR, Cause.FAULT, Cause.TAP)
+TRANSFER_CAUSES = (Cause.DC_LINK, Cause.PHASE_SHIFT, Cause.TRANSFER)
+BUS_CAUSES = (Cause.LOAD, Cause.GENERATOR, Cause.FAULT, Cause.TAP, *TRANSFER_CAUSES)
 LINE_CAUSES = (Cause.SWITCHING, Cause.RECLOSING)
 
 
@@ -50,7 +51,7 @@ class Verdict:
         """Return the probability that the event was at each bus."""
         probabilities = np.zeros(count)
         for each in self.of(*BUS_CAUSES):
-            probabilities[each.elements[0]] += each.probability
+            probabilities[list(each.elements)] += each.probability / len(each.elements)
         return probabilities
 
     def likeliest_line(self, grid: Grid) -> int:

@@ -1,7 +1,7 @@
 """From MATPOWER's tables, which every file format is converted to, to a checked and solved `Grid`."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,8 +23,10 @@ _USED = {
     | {"ratio": TAP, "angle": SHIFT, "status": BR_STATUS},
 }
 WIDTHS = {"bus": VA + 1, "gen": PMAX + 1, "branch": BR_STATUS + 1}
+DC_WIDTH = 7  # the columns of a dcline up to its reactive powers
 
 MOST_BUSES = 100_000
+VECTOR_GROUP = 30.0  # degrees: a shift that is a multiple of this comes from a transformer's windings, and is fixed
 COUPLER_REACTANCE = 1e-5  # pu, for a branch that has no impedance
 RATING_PER_MW = 1.2  # a machine's MVA over the most MW that it gives
 PLACEHOLDER_LIMIT = 9000.0  # MW: files write 9999 and the like for "no limit"
@@ -42,6 +44,21 @@ class CaseTables:
     positions: Floats | None = None
     admittance: Complexes | None = None
     """As in `Grid`, for branches that the table's columns can't describe, such as those with a conductance."""
+    dc_links: Sequence[Sequence[float]] = ()
+    phase_shifters: Sequence[Sequence[float]] = ()
+    """Each as the numbers of its two buses. A shifter that is off its neutral tap need not be listed."""
+
+    def with_dc_lines(self, table: Floats, source: str) -> "CaseTables":
+        """Take MATPOWER's dcline table, and add each line's power to the loads at its ends."""
+        bus, links = self.bus.copy(), list(self.dc_links)
+        for start, end, status, sent, received, *reactive in table[:, :DC_WIDTH]:
+            if strays := [number for number in (start, end) if number not in bus[:, BUS_I]]:
+                raise InputError(f"{source} has a dcline at bus {strays[0]:.15g}, and no such bus")
+            if status > 0:
+                bus[np.ix_(bus[:, BUS_I] == start, [PD, QD])] += sent, -reactive[0]
+                bus[np.ix_(bus[:, BUS_I] == end, [PD, QD])] -= received, reactive[1]
+                links.append((start, end))
+        return replace(self, bus=bus, dc_links=links)
 
 
 def build_grid(case: CaseTables, source: str) -> Grid:
@@ -76,6 +93,8 @@ def build_grid(case: CaseTables, source: str) -> Grid:
         admittance=_admittance(case.branch) if case.admittance is None else case.admittance,
         closed=(case.branch[:, BR_STATUS] > 0) & in_service[ends].all(axis=1),
         transformer=~np.isin(case.branch[:, TAP], (0, 1)) | (case.branch[:, SHIFT] != 0),
+        dc_links=np.unique(np.sort(_rows(case, np.reshape(case.dc_links, (-1, 2)))), axis=0),
+        phase_shifters=_phase_shifters(case),
     )
     if bus.shape[1] > BASE_KV:
         steps = bus[ends[:, 0], BASE_KV] != bus[ends[:, 1], BASE_KV]
@@ -121,6 +140,12 @@ def _admittance(branch: Floats) -> Complexes:
     tap = np.where(branch[:, TAP] == 0, 1, branch[:, TAP]) * np.exp(1j * np.radians(branch[:, SHIFT]))
     own = series + 0.5j * branch[:, BR_B]
     return np.array([[own / np.abs(tap) ** 2, -series / tap.conj()], [-series / tap, own]]).transpose(2, 0, 1).copy()
+
+
+def _phase_shifters(case: CaseTables) -> Ints:
+    listed = set(map(frozenset, case.phase_shifters))
+    named = [frozenset(ends) in listed for ends in case.branch[:, [F_BUS, T_BUS]].tolist()]
+    return np.flatnonzero((case.branch[:, SHIFT].round(3) % VECTOR_GROUP != 0) | named)
 
 
 def _branch_names(buses: tuple[str, ...], ends: Ints) -> tuple[str, ...]:

@@ -17,10 +17,9 @@ from matpowercaseframes.constants import COLUMNS
 from monitor.core.arrays import Floats
 from monitor.core.errors import InputError
 from monitor.core.files.text import encoding_of
-from monitor.power.formats.case import BUS_I, PD, QD, WIDTHS, CaseTables
+from monitor.power.formats.case import DC_WIDTH, WIDTHS, CaseTables
 
-_DC_WIDTH = COLUMNS["dcline"].index("QT") + 1
-_TABLES = WIDTHS | {"dcline": _DC_WIDTH}
+_TABLES = WIDTHS | {"dcline": DC_WIDTH}
 _LONGEST_EXPRESSION = 400  # characters
 _MOST_STATEMENTS = 1000
 
@@ -50,14 +49,8 @@ def read_matpower(path: Path) -> CaseTables:
     faults = program.faults + [f"mpc.{name} is missing" for name in ("baseMVA", *WIDTHS) if name not in program.seen]
     if faults:
         raise InputError(f"{path.name} is not a usable MATPOWER case", faults)
-    bus = values["mpc.bus"]
-    for start, end, status, sent, received, *reactive in values.get("mpc.dcline", np.empty((0, 0)))[:, :_DC_WIDTH]:
-        if strays := [number for number in (start, end) if number not in bus[:, BUS_I]]:
-            raise InputError(f"{path.name} has a dcline at bus {strays[0]:.15g}, and no such bus")
-        if status > 0:
-            bus[np.ix_(bus[:, BUS_I] == start, [PD, QD])] += sent, -reactive[0]
-            bus[np.ix_(bus[:, BUS_I] == end, [PD, QD])] -= received, reactive[1]
-    return CaseTables(float(values["mpc.baseMVA"].item()), bus, values["mpc.gen"], values["mpc.branch"])
+    case = CaseTables(float(values["mpc.baseMVA"].item()), values["mpc.bus"], values["mpc.gen"], values["mpc.branch"])
+    return case.with_dc_lines(values.get("mpc.dcline", np.empty((0, 0))), path.name)
 
 
 class _Program:

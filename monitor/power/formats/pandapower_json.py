@@ -7,6 +7,7 @@ Only the tables are taken, as plain values, and pandapower then turns their elem
 import json
 import logging
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -169,7 +170,17 @@ def _case(net: Any) -> CaseTables:
     admittance = np.array([[from_from, from_to], [to_from, to_to]]).transpose(2, 0, 1)
     admittance = np.repeat(admittance, circuits, axis=0) / np.repeat(circuits, circuits)[:, None, None]
     branch = np.repeat(branch, circuits, axis=0)
-    return CaseTables(float(tables["baseMVA"]), bus, tables["gen"].real, branch, tuple(names), positions, admittance)
+    case = CaseTables(float(tables["baseMVA"]), bus, tables["gen"].real, branch, tuple(names), positions, admittance)
+    links = net.dcline.loc[net.dcline.in_service, ["from_bus", "to_bus"]]
+    shifters = net.trafo.loc[_turns_the_phase(net.trafo), ["hv_bus", "lv_bus"]]
+    link_buses, shifter_buses = (lookups["bus"][each.to_numpy(np.int64)].tolist() for each in (links, shifters))
+    return replace(case, dc_links=link_buses, phase_shifters=shifter_buses)
+
+
+def _turns_the_phase(transformers: pd.DataFrame) -> "pd.Series[bool]":
+    """A tap at 0° or 180° to its winding changes only the ratio."""
+    angled = transformers.tap_step_degree.fillna(0) % 180 != 0
+    return angled | transformers.tap_changer_type.isin(["Ideal", "Symmetrical"])
 
 
 def _resolve_switches(net: Any) -> None:

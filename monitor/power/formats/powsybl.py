@@ -37,7 +37,10 @@ def read_powsybl(path: Path) -> CaseTables:
         # The tables name a bus after its voltage level, and only ids are sure to differ.
         levels = network.get_voltage_levels().index.tolist()
         network.update_voltage_levels(id=levels, name=levels)
-        areas = list(_areas(deepcopy(network), is_cgmes))  # buses take the new names only in a copy
+        network = deepcopy(network)  # buses take the new names only in a copy
+        links, shifters = _devices(network)
+        numbers: dict[str, float] = {}
+        areas = list(_areas(network, is_cgmes, path.name, numbers))
     except (pypowsybl.PyPowsyblError, zipfile.BadZipFile) as error:
         form = "a CGMES archive with its EQ, TP, SSH and boundary files" if is_cgmes else "PSS/E of version 32 to 35"
         raise InputError(f"{path.name} can't be read as {form}: {error}") from None
@@ -47,21 +50,35 @@ def read_powsybl(path: Path) -> CaseTables:
         voltages = dict(zip(bus[:, BUS_I], bus[:, VM], strict=True))
         gen[:, VG] = [voltages[number] for number in gen[:, GEN_BUS]]
     names = [name for area in areas for name in area.names or ()]
-    return CaseTables(areas[0].base_mva, bus, gen, branch, _distinct(names))
+    links, shifters = (
+        [[numbers[end] for end in ends] for ends in each if set(ends) <= numbers.keys()] for each in (links, shifters)
+    )
+    return CaseTables(areas[0].base_mva, bus, gen, branch, _distinct(names), dc_links=links, phase_shifters=shifters)
 
 
-def _areas(network: Any, is_cgmes: bool) -> Iterator[CaseTables]:
+def _devices(network: Any) -> tuple[list[list[Any]], list[list[Any]]]:
+    """Return the two buses of each DC link, and of each phase shifter."""
+    stations = {**network.get_lcc_converter_stations()["bus_id"], **network.get_vsc_converter_stations()["bus_id"]}
+    links = network.get_hvdc_lines()[["converter_station1_id", "converter_station2_id"]].map(stations.get)
+    transformers = network.get_2_windings_transformers()[["bus1_id", "bus2_id"]]
+    shifters = transformers[transformers.index.isin(network.get_phase_tap_changers().index)]
+    return links.to_numpy().tolist(), shifters.to_numpy().tolist()
+
+
+def _areas(network: Any, is_cgmes: bool, source: str, numbers: dict[str, float]) -> Iterator[CaseTables]:
     """Yield the synchronous areas, largest first, until none is left that has a generator and a branch.
 
     PowSyBl writes only the largest. So each is taken apart once it is written, which makes the next the largest.
+    `numbers` gains the number that each of PowSyBl's buses is given.
     """
     last_number = 0.0
     for _ in network.get_buses().index:  # there are no more areas than buses
-        area, labels = _largest_area(network), _labels(network, is_cgmes)
+        area, labels = _largest_area(network, source), _labels(network, is_cgmes)
         written = area.names or ()
         area.bus[:, BUS_I] += last_number
         area.gen[:, GEN_BUS] += last_number
         area.branch[:, [F_BUS, T_BUS]] += last_number
+        numbers.update(zip(written, area.bus[:, BUS_I], strict=True))
         yield replace(area, names=tuple(labels.get(name, name) for name in written))
         area_of = network.get_buses()["synchronous_component"].drop(list(written), errors="ignore")
         with_branches = area_of.index[area_of.duplicated(keep=False)]
@@ -72,13 +89,15 @@ def _areas(network: Any, is_cgmes: bool) -> Iterator[CaseTables]:
             network.remove_elements(links.index[links.filter(regex=r"^bus\d_id$").isin(written).any(axis=1)].tolist())
 
 
-def _largest_area(network: Any) -> CaseTables:
+def _largest_area(network: Any, source: str) -> CaseTables:
     written = network.save_to_binary_buffer("MATPOWER", {"matpower.export.with-bus-names": "true"})
     with zipfile.ZipFile(written) as archive:
         stored: Any = io.BytesIO(archive.read(archive.namelist()[0]))
     tables = loadmat(stored, simplify_cells=True)["mpc"]
     bus, gen, branch = (np.array(tables[name], float).reshape(-1, width) for name, width in _WRITTEN_WIDTHS.items())
-    return CaseTables(float(tables["baseMVA"]), bus, gen, branch, tuple(map(str, np.atleast_1d(tables["bus_name"]))))
+    case = CaseTables(float(tables["baseMVA"]), bus, gen, branch, tuple(map(str, np.atleast_1d(tables["bus_name"]))))
+    # A link whose converters both hold their voltage is written as a dcline, and any other as loads or generators.
+    return case.with_dc_lines(np.atleast_2d(tables.get("dcline", np.empty((0, 0)))), source)
 
 
 def _solve(network: Any) -> bool:

@@ -1,6 +1,6 @@
 """A grid as plain arrays, in per unit on `base_mva`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -42,6 +42,10 @@ class Grid:
     transformer: Mask
     base_kv: Floats | None = None
     """Each bus's nominal voltage between phases; 0, or None for all, where the file has none."""
+    dc_links: Ints = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    """(links, 2): the buses of their converters, whose power is in `load` or `generation`."""
+    phase_shifters: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The branches whose shift can be moved."""
 
     def bus_indices(self, names: list[str]) -> Ints:
         index = {name: position for position, name in enumerate(self.buses)}

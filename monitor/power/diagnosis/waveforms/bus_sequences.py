@@ -1,4 +1,4 @@
-"""What may happen in an episode with no branch opening: a step at a bus, a passing fault or a tap change."""
+"""What may happen in an episode with no branch opening: a step at a bus, a passing fault, a tap change or a transfer."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 from monitor.core.arrays import Floats, Ints
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import FAULT_SHARE, GENERATOR_SHARE, LOAD_SHARE, load_sizes
+from monitor.power.diagnosis.transfers import Transfers
 from monitor.power.diagnosis.waveforms.sequences import (
     FAULT_DEPTHS,
     SIZE_SPREAD,
@@ -20,6 +21,7 @@ from monitor.power.diagnosis.waveforms.sequences import (
 )
 from monitor.power.diagnosis.waveforms.transients import Transient
 from monitor.power.physics.dynamics import Dynamics
+from monitor.power.physics.grid import Complexes
 
 TAP_STEP, TAP_SHARE = 0.0125, 0.1  # of a ratio, and of all sudden changes
 BARE_BUS_WEIGHT = 0.1  # of a step at a bus where the case has no load, against one where it has
@@ -34,6 +36,29 @@ def bus_sequences(dynamics: Dynamics, timeline: Timeline, area: Ints, transforme
             alone.append(_taps(dynamics, transformers, timeline.step(transient.middle)))
         explains = tuple(each is transient for each in timeline.transients)
         yield from (replace(each, log_priors=each.log_priors + others, explains=explains) for each in alone)
+
+
+def transfer_sequences(dynamics: Dynamics, timeline: Timeline, transient: Transient, kind: Transfers) -> Sequences:
+    """Return these transfers as the cause of one transient."""
+    ports, currents = transfer_currents(dynamics, kind)
+    step, blip = timeline.step(transient.middle), timeline.blip(transient.middle)
+    reactive = (Term(step, 1j * currents * end, kind.reactive) for end in np.eye(2))
+    terms = Term(step, currents, SIZE_SPREAD, 1.0), *reactive, Term(blip, currents, 1.0)
+    return Sequences(
+        kind.cause,
+        [tuple(ends) for ends in np.sort(kind.ends).tolist()],
+        ports,
+        np.full(len(ports), kind.log_prior - np.log(2) + (len(timeline.transients) - 1) * np.log(STAYS)),
+        sized=(Sized(terms, 1e-3 * kind.largest, 3 * kind.largest, signed=True),),
+        explains=tuple(each is transient for each in timeline.transients),
+        largest=kind.largest,
+    )
+
+
+def transfer_currents(dynamics: Dynamics, kind: Transfers) -> tuple[Ints, Complexes]:
+    """Return the ports of transfers within the region, and the currents into them for a size of 1 pu."""
+    ports = dynamics.region.searchsorted(kind.ends)
+    return ports, np.conj(kind.powers / dynamics.voltage[ports])
 
 
 def _at_buses(dynamics: Dynamics, timeline: Timeline, transient: Transient, area: Ints) -> Iterator[Sequences]:

@@ -5,6 +5,7 @@ under the errors that the leading ones would cause.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import whitener
 from monitor.core.signatures import match
 from monitor.power.diagnosis.likelihood import Cause, log_student
+from monitor.power.diagnosis.transfers import Transfers
+from monitor.power.diagnosis.waveforms.bus_sequences import transfer_currents, transfer_sequences
 from monitor.power.diagnosis.waveforms.errors import WaveformErrors
 from monitor.power.diagnosis.waveforms.sequences import SIZE_CHANCE, STAYS, Sequences, Term
 from monitor.power.diagnosis.waveforms.transients import REACH, RINGING, Transient
@@ -56,13 +59,15 @@ class Fit:
 
 
 class Matcher:
-    def __init__(self, errors: WaveformErrors, candidates: list[Sequences]) -> None:
+    def __init__(self, errors: WaveformErrors, candidates: list[Sequences], transfers: list[Transfers]) -> None:
         self._errors, self._dynamics, self._projection = errors, errors.dynamics, errors.projection
         self._candidates, self._observed = candidates, errors.projection.observed.ravel()
         self._responses: dict[bytes, Floats] = {}
         self._covariances: dict[tuple[int, ...], Floats] = {}
         self._unknown = errors.unknown()
-        self._ports = np.unique(np.concatenate([each.ports.ravel() for each in candidates]))
+        self._transfers = transfers
+        ends = [self._dynamics.region.searchsorted(kind.ends) for kind in transfers]
+        self._ports = np.unique(np.concatenate([*(each.ports for each in candidates), *ends]))
 
     def finalists(self) -> list[Fit]:
         """Return the sequences that fit best, the best first."""
@@ -118,13 +123,20 @@ class Matcher:
         whitened: dict[bytes, Floats] = {}
         observed, found = white @ self._observed, []
 
-        def column(waveform: Floats, ports: Ints, currents: Complexes) -> Floats:
+        def responses(waveform: Floats) -> Floats:
             if (key := waveform.tobytes()) not in whitened:
                 whitened[key] = (self._response(waveform).reshape(-1, len(white)) @ white.T).reshape(-1, 2, len(white))
-            return _combined(whitened[key], self._ports.searchsorted(ports), currents)
+            return whitened[key]
 
-        since = self._projection.timeline.cells - self._projection.timeline.transients[0].middle
-        for each in self._candidates:
+        def column(waveform: Floats, ports: Ints, currents: Complexes) -> Floats:
+            return _combined(responses(waveform), self._ports.searchsorted(ports), currents)
+
+        timeline, transfers = self._projection.timeline, list[Sequences]()
+        for transient in timeline.transients if self._transfers else ():
+            transfers += self._likeliest_transfers(transient, responses(timeline.step(transient.middle)), observed)
+
+        since = timeline.cells - timeline.transients[0].middle
+        for each in (*self._candidates, *transfers):
             voltage = self._dynamics.voltage[self._dynamics.port_buses[each.ports]][..., None]
             steps = [(waveform, (gain @ voltage)[..., 0]) for waveform, gain in each.gains]
             residual = observed - sum(column(waveform, each.ports, currents) for waveform, currents in steps)
@@ -133,6 +145,19 @@ class Matcher:
             residual = np.broadcast_to(residual, (len(each.ports), len(observed)))
             found += _fitted(each, columns, residual, len(drifts))
         return found
+
+    def _likeliest_transfers(self, transient: Transient, steps: Floats, observed: Floats) -> Iterator[Sequences]:
+        """There are too many pairs of buses to fit, so a few are chosen by the white `steps` of current at each port."""
+        steps = steps.reshape(-1, len(observed))
+        gram, seen = steps @ steps.T, steps @ observed
+        for kind in self._transfers:
+            ports, currents = transfer_currents(self._dynamics, kind)
+            rows = (2 * self._ports.searchsorted(ports)[..., None] + np.arange(2)).reshape(-1, 4)
+            weights = np.stack([currents.real, currents.imag], axis=-1).reshape(-1, 4)
+            energy = np.einsum("ci,cij,cj->c", weights, gram[rows[:, :, None], rows[:, None]], weights)
+            odds = match(np.vecdot(weights, seen[rows]), np.maximum(energy, 0), 0.0, kind.largest).log_odds
+            best = kind.at(np.argsort(-odds, kind="stable")[:FINALISTS])
+            yield transfer_sequences(self._dynamics, self._projection.timeline, transient, best)
 
     def _simulate(self, fits: list[Fit]) -> tuple[Floats, Trajectory]:
         cells = len(self._projection.timeline.cells)

@@ -12,6 +12,7 @@ from monitor.core.clock import SECOND, Micros
 from monitor.core.signatures import posterior
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import RULED_OUT, Priors
+from monitor.power.diagnosis.transfers import transfers_of
 from monitor.power.diagnosis.verdict import LINE_CAUSES, ProbableCause, Verdict
 from monitor.power.diagnosis.waveforms.branch_sequences import branch_sequences
 from monitor.power.diagnosis.waveforms.bus_sequences import bus_sequences
@@ -184,7 +185,10 @@ class Reviewer:
             *bus_sequences(dynamics, projection.timeline, area, transformers),
         ]
         candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not carried]
-        return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates)
+        kinds = () if carried else transfers_of(self._grid, area)
+        transfers = [kind.at(np.flatnonzero(np.isin(kind.ends, self._region).all(axis=1))) for kind in kinds]
+        errors = WaveformErrors(projection, dynamics, self._referenced)
+        return Matcher(errors, candidates, [kind for kind in transfers if len(kind.ends)])
 
     def _by_its_current(self, fit: Fit) -> float:
         """Return the log odds that a line's own current at the end adds to a sequence on that line."""
