@@ -189,8 +189,9 @@ class PowerDetector(Detector[Memory]):
         """Record frames, if `armed` only until the trend gives an alarm, and return how many."""
         watch, memory, alarm = self._watch, self.memory, None
         until = memory.due - SHORT_WINDOW if armed else None
+        angles = memory.buffer.angles[: memory.buffer.times.searchsorted(readings.times[-1], "right")]
         if watch.records and (
-            found := memory.trend.scan(readings, watch.channels, memory.learned.bends, watch.believed, until)
+            found := memory.trend.scan(readings, angles, watch.channels, memory.learned.bends, watch.believed, until)
         ):
             readings, alarm = readings[: found[0] + 1], found[1]
         memory.recorder.add(readings, (memory.episode.trigger if memory.episode else readings.times[-1]) - RECORDED)

@@ -8,6 +8,7 @@ import numpy as np
 
 from monitor.core.clock import SECOND, Micros
 from monitor.power.detection.frame_buffer import LOOKBACK
+from monitor.power.detection.ledger import SAME_TIME
 from monitor.power.detection.recordings import BEFORE, FAINT, recording_of
 from monitor.power.detection.watch import LEAST_CLOCK_JUMP, SHORT_WINDOW, WINDOW, Episode, Watch
 from monitor.power.diagnosis.clocks import lone_jump
@@ -20,7 +21,6 @@ from monitor.power.physics import flow
 FIRST_LOOK = 6 * SECOND // 10  # after the trigger, when the transients are timed
 REVIEW_AFTER = 0.92  # s after a transient began, when it is reviewed
 QUIET = 11 * SECOND // 10  # with no further transient end the episode; a single pole recloses in about 1 s
-SAME_TIME = SECOND // 10  # by which a transient's start may differ between two looks
 RINGING = SECOND // 5  # after a transient, before the frames are of use to the next episode
 LONGEST_DEAD_TIME = 13 * SECOND // 10  # from a fault to a fast reclosing
 LONGEST = 4 * SECOND

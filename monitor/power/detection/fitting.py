@@ -104,7 +104,7 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
     heard = without_lost_phasors(history, measured, learned.moving)
     times, angles = heard.times, measured.angles_of(heard.values)
     if len(times):
-        level = level_of(angles[level_frames(times, 0)], islands, np.angle(grid.voltage[buses]))
+        level = level_of(angles[level_frames(times, angles, 0)], islands, np.angle(grid.voltage[buses]))
         learned.baseline, learned.swings = level.angles, level.deviations
     if len(times) > 1:
         learned.interval = int(np.median(np.diff(times)))
@@ -115,14 +115,14 @@ def fit(grid: Grid, site: Site, history: Readings) -> Parameters:
         later = evenly(lag, len(times), min(LEVEL_MEMORY, 16 * len(times) // lag))
         learned.levels.learn_robustly(relative(angles[later] - angles[later - lag], islands), shape, islands)
     if 0 < learned.interval <= SLOWEST_RECORDED:
-        recent = heard[int(times.searchsorted(times[-1] - TREND_SPAN)) :]
-        recent = recent[trend.firsts(recent.times, int(recent.times[0]) // trend.CELL - 1)]
-        samples = trend.spaced(Readings(recent.times, measured.screen(recent.values)))
+        start = int(times.searchsorted(times[-1] - TREND_SPAN))
+        chosen = start + trend.firsts(times[start:], int(times[start]) // trend.CELL - 1)
+        samples = trend.spaced(Readings(times[chosen], trend.sampled(heard, chosen, measured, angles)))
         learned.delays = delays_of(samples[:, :channels], trend.RATE, shape, learned.delays)
         learned.bends = trend.learned_variances(samples, measured, np.where(learned.delays, -1, islands), None)
     closed = None
     if len(times):
-        currents = Currents.of(measured, heard.values[level_frames(times, 0)])
+        currents = Currents.of(measured, heard.values[level_frames(times, angles, 0)])
         closed = corrected_topology(grid, buses, np.where(learned.delays, np.nan, learned.baseline), currents)
     return Parameters(Patience.learn(history, SILENCE, REPETITION), shape, learned, closed)
 
@@ -157,9 +157,13 @@ def evenly(start: int, stop: int, most: int) -> Ints:
     return np.arange(stop - 1, start - 1, (start - stop) // most)[::-1]
 
 
-def level_frames(times: Ints, start: int) -> Ints:
+def level_frames(times: Ints, angles: Floats, start: int) -> Ints:
     """Choose the frames at the end of a window whose mean is its level."""
-    return evenly(max(start, int(times.searchsorted(times[-1] - LEVEL_SPAN, "right"))), len(times), LEVEL_FRAMES)
+    start = max(start, int(times.searchsorted(times[-1] - LEVEL_SPAN, "right")))
+    chosen = evenly(start, len(times), LEVEL_FRAMES)
+    # Every value of a PMU that reports less often than the others may fall between the chosen frames.
+    passed_over = np.isfinite(angles[start : len(times), np.isnan(angles[chosen]).all(axis=0)]).any()
+    return np.arange(start, len(times)) if passed_over else chosen
 
 
 def _load_shape(grid: Grid, buses: Ints) -> LoadShape:

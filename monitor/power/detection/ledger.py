@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints, Mask
-from monitor.core.clock import Micros
+from monitor.core.clock import SECOND, Micros
 from monitor.core.reporting.anomalies import AnomalyBook
 from monitor.core.reporting.events import Candidate, Finding, Kind, rank_candidates
 from monitor.power.diagnosis.likelihood import Cause
@@ -19,6 +19,7 @@ REFUTED = 0.2  # an outage whose probability has fallen this low is taken back
 # Two lines in series differ only by their charging, which is less than a model's errors, whatever the likelihood says.
 SERIES_DOUBT = 0.25  # the share of its probability that each gives to the other
 NEWS = 0.2  # a change of the first candidate's probability that is worth an event
+SAME_TIME = SECOND // 10  # by which two looks at one event may differ on when it began
 RECOVERED = 0.25  # of its largest offset: a clock this near to where it was is right again
 
 
@@ -166,8 +167,9 @@ class EventEmitter:
         located = sum(each.probability for each in candidates[:ends]) >= LOCATED
         finding = Finding(Kind.DISTURBANCE, self.onset, located, candidates, measures, self.evidence | {"cause": cause})
         ledger = self.ledger
-        if ledger.disturbance and self.book.anomalies[ledger.disturbance].finding.onset == self.onset:
-            self.book.update(self.time, ledger.disturbance, finding)  # the same event, judged again
+        latest = self.book.anomalies[ledger.disturbance] if ledger.disturbance else None
+        if latest and abs(latest.finding.onset - self.onset) <= SAME_TIME:
+            self.book.update(self.time, latest.subject, replace(finding, onset=latest.finding.onset))
         else:
             ledger.earlier_disturbances, ledger.disturbance = ledger.disturbances, self.book.open(self.time, finding)
 

@@ -15,7 +15,7 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND, Micros
 from monitor.core.telemetry.readings import Readings
 from monitor.power.detection.recorder import Recorder
-from monitor.power.physics.ambient import LEAST_NOISE, quantiles
+from monitor.power.physics.ambient import LEAST_NOISE, medians, quantiles
 from monitor.power.physics.angles import TURN, relative, wrap
 from monitor.power.physics.channels import Channels
 
@@ -62,11 +62,11 @@ class Trend(msgspec.Struct, rename={"next_learning": "lesson"}):
         return np.asarray(np.fmax.reduce(squares[:, : len(islands)], axis=0, initial=0))
 
     def scan(
-        self, frames: Readings, channels: Channels, variances: Floats | None, islands: Ints, until: Micros | None
+        self, frames: Readings, angles: Floats, channels: Channels, variances: Floats | None, islands: Ints, until: Micros | None
     ) -> tuple[int, Alarm] | None:
         """Sample frames until one gives an alarm, and return which. If `until` is None, there are no alarms.
 
-        Turning is looked for only before `until`.
+        `angles` are as for `sampled`. Turning is looked for only before `until`.
         """
         if frames.times[-1] // CELL == self.latest:
             return None
@@ -76,7 +76,7 @@ class Trend(msgspec.Struct, rename={"next_learning": "lesson"}):
         earlier, first = self.samples.since((cells[0] - context) * CELL, width), cells[0] - context
         table, rows = np.full((cells[-1] - first + 1, width), np.nan), cells - first
         table[earlier.times // CELL - first] = earlier.values
-        table[rows, :-1] = channels.screen(frames.values[chosen])
+        table[rows, :-1] = sampled(frames, chosen, channels, angles)
         steps = faint = np.zeros(len(rows), dtype=bool)
         if variances is not None:
             squares = bends(table[context - 2 * LAG :, :-1], channels, islands) ** 2 / variances
@@ -109,6 +109,22 @@ def fastest(turns: Floats) -> Floats:
 def firsts(times: Ints, latest: int) -> Ints:
     """Return the first frame of each cell after `latest`."""
     return np.flatnonzero(np.diff(times // CELL, prepend=latest))
+
+
+def sampled(frames: Readings, chosen: Ints, channels: Channels, angles: Floats) -> Floats:
+    """Return the screened signals of the `chosen` frames. `angles` end with those of `frames`, and may begin sooner.
+
+    A PMU that reports in every other frame may miss all of them. It gives its last angle, turned on with the others.
+    """
+    samples, places = channels.screen(frames.values[chosen]), chosen + len(angles) - len(frames)
+    if (missing := np.isnan(samples[:, : angles.shape[1]])).any():
+        rows, slow = np.nonzero(missing & (places >= 2)[:, None])
+        alternate = np.isnan(angles[places[rows] - 2, slow]) & np.isfinite(angles[places[rows] - 1, slow])
+        rows, slow = rows[alternate], slow[alternate]
+        now = places[np.unique(rows)]
+        turns = medians(wrap(angles[now] - angles[now - 1]).T)
+        samples[rows, slow] = angles[places[rows] - 1, slow] + turns[now.searchsorted(places[rows])]
+    return samples
 
 
 def spaced(samples: Readings) -> Floats:

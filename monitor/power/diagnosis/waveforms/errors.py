@@ -179,7 +179,10 @@ class WaveformErrors:
         bends = np.abs(np.diff(projection.values, 2, axis=0, prepend=0, append=projection.values[-1:]))
         bends[[0, -1]] = 0
         reach = np.ptp(values, axis=0) + noise
-        variances = noise**2 + (FILTER * bends) ** 2 + missing * missing.sum(axis=0) * (4 * reach) ** 2
+        # A step of height h may lie anywhere between two values, s frames apart. It makes two bends of h/s.
+        strides = projection.waveforms.strides
+        sharpness = FILTER**2 + strides**2 * (strides**2 - 1) / 24
+        variances = noise**2 + sharpness * bends**2 + missing * missing.sum(axis=0) * (4 * reach) ** 2
         blocks = np.einsum("kt,ts,lt->skl", basis, variances, basis, optimize=True)
         for own in (GAIN * (basis @ values).T, FAULT_GAIN * (basis * self._during() @ values).T):
             blocks += own[:, :, None] * own[:, None, :]

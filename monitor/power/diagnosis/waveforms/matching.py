@@ -24,6 +24,7 @@ from monitor.power.physics.dynamics import Trajectory
 from monitor.power.physics.grid import Complexes
 
 FINALISTS, VARIANTS = 14, 3  # sequences that are simulated, and the most of them at one place
+RIVALS = 2  # sequences that open no line are simulated too, however many that do are ahead of them
 ROUGH_ERROR = 0.003  # of the variance of an unknown event, for the first screen
 DRIFT = 0.5  # the share by which a switching's currents may change in a second, which the linear screen misses
 TAIL_FREEDOM = 30.0  # degrees of freedom of the Student's t that stands in for the Gaussian
@@ -73,8 +74,7 @@ class Matcher:
         """Return the sequences that fit best, the best first."""
         rough = self._screen(whitener(self._errors.ambient + ROUGH_ERROR * self._unknown[1]))
         white = whitener(self._typical(rough))
-        fits = self._refined(_best(self._screen(white), FINALISTS, VARIANTS), white)
-        fits = _best(fits, FINALISTS, VARIANTS)
+        fits = self._refined(_shortlist(self._screen(white)), white)
         return self._refined(fits, whitener(self._typical(fits)))
 
     def without_physics(self) -> list[tuple[Cause, float, float]]:
@@ -273,6 +273,13 @@ def _density(residual: Floats, covariance: Floats) -> float:
     root = cholesky(covariance, lower=True, check_finite=False)
     white = solve_triangular(root, residual, lower=True, check_finite=False)
     return float(log_student(white @ white, len(white), TAIL_FREEDOM) - np.log(np.diag(root)).sum())
+
+
+def _shortlist(fits: list[Fit]) -> list[Fit]:
+    """Each line has many sequences, which must not crowd out the best of those that open nothing."""
+    chosen = _best(fits, FINALISTS, VARIANTS)
+    rivals = _best([fit for fit in fits if not fit.sequences.states], RIVALS, 1)
+    return chosen + [fit for fit in rivals if fit not in chosen]
 
 
 def _best(fits: list[Fit], count: int, variants: int) -> list[Fit]:

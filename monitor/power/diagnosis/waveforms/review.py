@@ -13,12 +13,12 @@ from monitor.core.signatures import posterior
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import RULED_OUT, Priors
 from monitor.power.diagnosis.transfers import transfers_of
-from monitor.power.diagnosis.verdict import LINE_CAUSES, ProbableCause, Verdict
+from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, ProbableCause, Verdict
 from monitor.power.diagnosis.waveforms.branch_sequences import branch_sequences
 from monitor.power.diagnosis.waveforms.bus_sequences import bus_sequences
 from monitor.power.diagnosis.waveforms.errors import Projection, WaveformErrors
 from monitor.power.diagnosis.waveforms.matching import Fit, Matcher
-from monitor.power.diagnosis.waveforms.sequences import BranchState
+from monitor.power.diagnosis.waveforms.sequences import STAYS, BranchState
 from monitor.power.diagnosis.waveforms.transients import Transient, Waveforms
 from monitor.power.physics.channels import Quantity, Signals
 from monitor.power.physics.currents import Currents
@@ -44,7 +44,7 @@ SETTLED = 0.9  # the leading explanation's probability from which no later revie
 TEMPERATURE, AFTER_FAULT = 1.5, 3.0
 # Those errors pile up as the rotors swing. So a later review asks mainly whether a line is back, and not which it is.
 LATER_TEMPERATURE, LATER_SWAY = 6.0, 1.5  # its divisor, and the most log odds that it moves between two lines
-NOTHING_OPENED = 0.2  # the chance that a fault has passed with no line opened, whatever the first second showed
+NOTHING_OPENED = 0.2  # the least chance that a fault has passed with no line opened, whatever the first second showed
 LEAST_CARRIED, LINES_CARRIED = 0.003, 4  # a later review's prior for other causes, and how many lines it tries
 
 Place: TypeAlias = tuple[bool, tuple[int, ...]]
@@ -131,28 +131,36 @@ class Reviewer:
         """Weigh the waveforms until `stop`. `earlier` is the verdict on fewer of them."""
         carried = _by_place(earlier) if earlier and earlier.probability(*LINE_CAUSES) >= 0.5 else None
         matcher = self._matcher(transients, stop, carried)
-        fits = matcher.finalists()
+        fits, supposed = matcher.finalists(), False
         if len(transients) == 1 and (reclosing := matcher.faint_reclosing(fits)):
             other = self._matcher([*transients, reclosing], stop, carried)
             if (refitted := other.finalists())[0].log_odds > fits[0].log_odds + SEARCHED:
-                transients, matcher, fits = [*transients, reclosing], other, refitted
+                transients, matcher, fits, supposed = [*transients, reclosing], other, refitted, True
         whole = stop >= self._waveforms.times[-1] - UNSEEN
         rivals = matcher.without_physics()
         explanations = [*map(self._explanation, fits), *(ProbableCause(cause, (), 0.0) for cause, _, _ in rivals)]
         log_priors = np.array([fit.log_prior for fit in fits] + [prior for _, prior, _ in rivals])
         densities = np.array([fit.log_odds - fit.log_prior for fit in fits] + [density for *_, density in rivals])
+        if supposed:
+            # No transient showed this reclosing. So the other causes need not explain one, and the search has its price.
+            others = np.array([not fit.sequences.states for fit in fits] + [False] * len(rivals))
+            log_priors, densities = log_priors - np.log(STAYS) * others, densities + SEARCHED * others
         densities -= densities[: len(fits)].max()
         log_priors[: len(fits)] += [self._by_its_current(fit) * whole for fit in fits]
         if stop - transients[0].start > LONGEST_ONE_POLE:
             log_priors[: len(fits)] += [RULED_OUT * fit.sequences.ends_on_one_pole for fit in fits]
-        if carried:
-            odds = _later_odds(explanations, log_priors, densities, carried)
+        untried: list[ProbableCause] = []
+        if earlier and carried:
+            odds = _later_odds(explanations, log_priors, densities, carried, earlier.probability(Cause.FAULT))
+            # Steps at a bus are not tried again, so they keep their probability unless another transient has come.
+            if len(transients) - supposed == 1:
+                untried = [each for each in earlier.of(*BUS_CAUSES) if each.cause != Cause.FAULT]
         else:
             odds = _odds(explanations, log_priors, densities, AFTER_FAULT if fits[0].sequences.faulted else TEMPERATURE)
             odds[-1] = np.logaddexp(odds[-1], logsumexp(odds[: len(fits)]) + _log_odds_of_none(fits))
-        chances = posterior(odds).tolist()
-        verdict = Verdict.merged(replace(e, probability=p) for e, p in zip(explanations, chances, strict=True))
-        return self._summary(verdict, fits, chances, transients)
+        chances = (posterior(odds) * (1 - sum(each.probability for each in untried))).tolist()
+        tried = (replace(each, probability=chance) for each, chance in zip(explanations, chances, strict=True))
+        return self._summary(Verdict.merged([*tried, *untried]), fits, chances, transients)
 
     def _summary(self, verdict: Verdict, fits: list[Fit], chances: list[float], transients: list[Transient]) -> Review:
         leader = verdict.explanations[0]
@@ -221,9 +229,12 @@ def _odds(explanations: list[ProbableCause], log_priors: Floats, densities: Floa
 
 
 def _later_odds(
-    explanations: list[ProbableCause], log_priors: Floats, densities: Floats, carried: dict[Place, float]
+    explanations: list[ProbableCause], log_priors: Floats, densities: Floats, carried: dict[Place, float], passed: float
 ) -> Floats:
-    """Keep each line near its `carried` probability, and share that among the sequences that it could have had."""
+    """Keep each line near its `carried` probability, and share that among the sequences that it could have had.
+
+    `passed` is the earlier probability of a fault that opened nothing.
+    """
     odds, causes = log_priors + densities / LATER_TEMPERATURE + np.log(LEAST_CARRIED), [e.cause for e in explanations]
     possible = log_priors > RULED_OUT / 2
     lines, faults = np.isin(causes, LINE_CAUSES) & possible, np.isin(causes, Cause.FAULT)
@@ -235,7 +246,7 @@ def _later_odds(
         sway = best / LATER_TEMPERATURE + max((densities[own].max() - best) / LATER_TEMPERATURE, -LATER_SWAY)
         odds[own] = np.log(carried[place] + 1e-9) + sway + log_softmax(log_priors[own] + densities[own] / AFTER_FAULT)
     if faults.any():
-        odds[faults] = np.log(NOTHING_OPENED / faults.sum()) + densities[faults] / LATER_TEMPERATURE
+        odds[faults] = np.log(max(NOTHING_OPENED, passed) / faults.sum()) + densities[faults] / LATER_TEMPERATURE
     return np.asarray(odds)
 
 

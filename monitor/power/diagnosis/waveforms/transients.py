@@ -18,6 +18,7 @@ SWING_LEFT = 0.004  # of a signal's range: what a cubic leaves of its swings
 FURTHER_EDGE = 0.3  # a second step is real if it explains this share of what the first leaves
 MOST_TRANSIENTS = 3
 EARLIEST_ONSET = 0.45  # s before the trigger
+SLOWEST_SIGNAL = 0.105  # s between the values of a PMU that reports less often than the others, for it to be bridged
 FLAT = 0.05  # signals lie flat after a step if they move by less than this share of it in 0.1 s
 SPIKE = 8.0  # a wild value lies this many times (noise + the move across it) from its neighbours' mean
 
@@ -50,6 +51,8 @@ class Waveforms:
     angles: Mask
     calm: int
     """How many of the first frames hold no event."""
+    strides: Ints
+    """The frames from one value of each signal to its next. Those in between are not `missing`."""
 
     @property
     def times(self) -> Floats:
@@ -68,7 +71,7 @@ class Waveforms:
 
     def of(self, signals: Ints) -> "Waveforms":
         own = self.values[:, signals], self.missing[:, signals], self.noise[signals], self.angles[signals]
-        return Waveforms(self.interval, *own, self.calm)
+        return Waveforms(self.interval, *own, self.calm, self.strides[signals])
 
     @cached_property
     def steps(self) -> Floats:
@@ -151,6 +154,22 @@ def _unwrapped(angles: Floats) -> Floats:
     return np.concatenate([angles[:1], wrap(angles[1:] - angles[:-1])]).cumsum(axis=0)
 
 
+def _strides(values: Floats, interval: float) -> Ints:
+    """Return each signal's usual number of frames from value to value, or 1 if that is too many to bridge."""
+    strides, heard = np.ones(values.shape[1], np.int64), ~np.isnan(values)
+    for signal in np.flatnonzero(~heard.all(axis=0) & (heard.sum(axis=0) > 1)):
+        strides[signal] = np.median(np.diff(np.flatnonzero(heard[:, signal])))
+    return np.where(strides * interval <= SLOWEST_SIGNAL, strides, 1)
+
+
+def _moves(values: Floats, angles: Mask, lags: Ints) -> Floats:
+    """Return how far each signal is from its own value `lags` frames later, NaN beyond the ends."""
+    frames = np.arange(len(values))[:, None] + lags
+    moves = np.take_along_axis(values, frames.clip(0, len(values) - 1), axis=0) - values
+    moves[:, angles] = wrap(moves[:, angles])
+    return np.where((frames >= 0) & (frames < len(values)), moves, np.nan)
+
+
 def waveforms_of(values: Floats, angles: Mask, interval: float, calm: int) -> Waveforms:
     """Take signals (frames, signals) at equal intervals, NaN where missing. The first `calm` frames show the noise."""
     frames, even = np.arange(len(values)), values.copy()
@@ -158,11 +177,11 @@ def waveforms_of(values: Floats, angles: Mask, interval: float, calm: int) -> Wa
     even[2:][frozen] = np.nan
     # Far off its nominal frequency, a grid turns by more than half a turn within one hole.
     even[:, angles] -= np.angle(np.nansum(np.exp(1j * np.diff(even[:, angles], axis=0)))) * frames[:, None]
-    moves = np.diff(even, axis=0)
-    moves[:, angles] = wrap(moves[:, angles])
-    bends = np.diff(moves, axis=0)
+    strides = _strides(values, interval)
+    ahead, behind = (_moves(even, angles, lags)[1:-1] for lags in (strides, -strides))
+    bends = ahead + behind
     noise = np.hypot(np.nan_to_num(quantiles(np.abs(bends[: max(calm, 8)]), 0.8)) / (1.28 * np.sqrt(6)), LEAST_NOISE)
-    spikes = np.abs(bends) / 2 > SPIKE * (noise + np.abs(moves[1:] + moves[:-1]))
+    spikes = np.abs(bends) / 2 > SPIKE * (noise + np.abs(ahead - behind))
     # A fault as short as one frame shows on most PMUs, and a wild value on its own.
     even[1:-1][spikes & (4 * spikes[:, angles].sum(axis=1, keepdims=True) <= max(angles.sum(), 4))] = np.nan
     missing = np.isnan(even)
@@ -171,6 +190,7 @@ def waveforms_of(values: Floats, angles: Mask, interval: float, calm: int) -> Wa
         if angles[signal]:
             column[heard] = _unwrapped(column[heard])
         column[:] = np.interp(frames, frames[heard], column[heard]) if heard.any() else 0
+        missing[:, signal] = np.convolve(heard, np.ones(strides[signal]))[: len(frames)] == 0
     even[:, angles] = _unwrapped(even[:, angles])
     even -= even[0].copy()
-    return Waveforms(interval, even, missing, noise, angles, calm)
+    return Waveforms(interval, even, missing, noise * np.sqrt(strides), angles, calm, strides)
