@@ -112,10 +112,16 @@ def at(seconds):
 
 def power_flows(model, spells, rate=30.0):
     """Readings that jump from one steady power flow to the next. A spell is (seconds, open branches)."""
-    network, rows = model.network, []
-    buses = network.bus_indices([sensor.element for sensor in model.site.sensors])
-    for seconds, opened in spells:
-        state = flow.solve(replace(network, closed=network.closed & ~np.isin(network.branches, opened)))
+    network = model.network
+    grids = ((seconds, network.closed & ~np.isin(network.branches, opened)) for seconds, opened in spells)
+    return steady_states(model, [(seconds, replace(network, closed=closed)) for seconds, closed in grids], rate)
+
+
+def steady_states(model, spells, rate=30.0):
+    """The same, where a spell is (seconds, a grid)."""
+    buses, rows = model.network.bus_indices([sensor.element for sensor in model.site.sensors]), []
+    for seconds, unsolved in spells:
+        state = flow.solve(unsolved)
         rows += [np.degrees(np.angle(state.voltage[buses]))] * round(seconds * rate)
     noise = np.random.default_rng(len(rows)).normal(0, 0.005, (len(rows), len(buses)))
     return Readings(START + np.rint(np.arange(len(rows)) * SECOND / rate).astype(np.int64), rows + noise)

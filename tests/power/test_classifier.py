@@ -164,4 +164,4 @@ def test_no_time_goes_on_causes_or_regimes_that_a_clear_trip_rules_out(grid, mon
     verdict = classifier(grid, at_the_instant(grid, toggled(grid, "21-22"))).jump()
     assert leader(verdict) == (Cause.SWITCHING, places(grid, "21-22"))
     assert [switchings.response.settled for switchings, *_ in screens] == [False, False, True]
-    assert verdict.of(*BUS_CAUSES) == []
+    assert [(each.cause, each.elements) for each in verdict.of(*BUS_CAUSES)] == [(Cause.TRANSFER, (20, 21))]

@@ -200,3 +200,22 @@ def test_cgmes_buses_keep_their_node_names_though_their_voltage_levels_share_a_n
     network.update_voltage_levels(id=levels, name=["400 kV"] * len(levels))
     network.save(path := tmp_path / "grid.zip", "CGMES")
     assert sorted(read_grid(path).buses) == ["EAST", "NORTH", "PLANT", "SOUTH"]
+
+
+def test_a_raw_case_names_a_phase_shifter_that_is_at_neutral(tmp_path, powsybl):
+    (path := tmp_path / "grid.raw").write_text(RAW)
+    assert read_grid(path).phase_shifters.tolist() == []
+    path.write_text(RAW.replace("1.025,0,0,0,0,0,0,0,1.1,0.9,1.1,0.9,33", "1.025,0,0,0,0,0,3,0,16,-16,200,100,33"))
+    grid = read_grid(path)
+    assert [grid.branches[branch] for branch in grid.phase_shifters] == ["310-311"]
+
+
+def test_a_dc_link_whose_converters_hold_their_voltage_is_named_and_carries_its_power(tmp_path, powsybl):
+    converters = "".join(f"{bus},{kind},1,{setting},1.0,0,0,0,200,0,1,100,-100,0,100\n" for bus, kind, setting in
+        [(101, 1, 300), (205, 2, 80)])  # fmt: skip
+    ends = ("AREA", "TWO-TERMINAL DC")
+    link = "".join(f"0 / END OF {section} DATA\n" for section in ends) + f"'LINK',1,0.0,1,1\n{converters}0\nQ\n"
+    (path := tmp_path / "grid.raw").write_text(RAW.replace("Q\n", link))
+    grid = read_grid(path)
+    assert [[grid.buses[bus] for bus in ends] for ends in grid.dc_links] == [["101", "205"]]
+    assert np.abs(grid.load.real[:2] - [0, 4]) == pytest.approx([0.8, 0.8], abs=0.01)

@@ -114,6 +114,26 @@ def test_a_statement_that_is_not_understood_is_refused(read, statement):
 def test_a_direct_current_link_is_a_pair_of_injections(read, odd):
     linked = read(rig.ODD_CASE + "mpc.dcline = [30 80 1 10 9 0 0 1 1];")
     assert (linked.load - odd.load).real[[2, 7]] == pytest.approx([0.1, -0.09])
+    assert linked.dc_links.tolist() == [[2, 7]]
+    assert read(rig.ODD_CASE + "mpc.dcline = [30 80 0 10 9 0 0 1 1];").dc_links.tolist() == []
+
+
+def test_a_shift_marks_a_phase_shifter_unless_it_is_that_of_a_vector_group(read, odd):
+    assert [odd.branches[branch] for branch in odd.phase_shifters] == ["20-45"]
+    radial = "45 60 0.01   0.08 0    0 0 0 0    0 1"
+    assert read(rig.ODD_CASE.replace(radial, "45 60 0.01 0.08 0 0 0 0 1 150 1")).phase_shifters.tolist() == [3]
+
+
+def test_pandapowers_dc_lines_and_phase_shifting_taps_are_known_even_at_neutral(read):
+    net = pandapower.networks.case14()
+    pandapower.create_dcline(net, 3, 11, 5, 0, 0, 1.02, 1.05)
+    pandapower.create_dcline(net, 4, 12, 5, 0, 0, 1.02, 1.05, in_service=False)
+    taps = ["tap_side", "tap_pos", "tap_neutral", "tap_changer_type", "tap_step_percent", "tap_step_degree"]
+    net.trafo.loc[0, taps] = "hv", 0, 0, "Ideal", 2.0, np.nan
+    net.trafo.loc[2, taps] = "hv", 0, 0, "Ratio", 2.0, 90.0
+    grid = read(pandapower.to_json(net), "case.json")
+    assert [[grid.buses[bus] for bus in ends] for ends in grid.dc_links] == [["4", "12"]]
+    assert [grid.branches[branch] for branch in grid.phase_shifters] == ["4-7", "5-6"]
 
 
 def test_all_faults_are_listed(read):

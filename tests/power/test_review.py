@@ -116,7 +116,7 @@ def test_a_line_whose_current_still_flows_at_the_end_is_not_left_open_whatever_t
 def later_odds(densities, log_priors, carried):
     causes = [ProbableCause(Cause.SWITCHING, (line,), 0) for line in (0, 1)] + [ProbableCause(Cause.UNKNOWN, (), 0)]
     return _later_odds(
-        causes, np.array(log_priors), np.array(densities), {(True, (0,)): carried, (True, (1,)): 1 - carried}
+        causes, np.array(log_priors), np.array(densities), {(True, (0,)): carried, (True, (1,)): 1 - carried}, 0.0
     )
 
 
@@ -169,3 +169,14 @@ def test_the_prior_of_an_unknown_size_is_centred_on_what_fits_within_its_limits(
 
 def test_a_step_as_large_as_its_bus_seldom_sees_is_an_eighth_as_likely():
     assert sized_step(50, np.array([0.5])).log_odds - sized_step(50).log_odds == pytest.approx(-np.log(8), abs=0.01)
+
+
+def test_a_later_review_keeps_the_chance_that_a_fault_opened_nothing():
+    causes, even = [ProbableCause(Cause.SWITCHING, (0,), 0), ProbableCause(Cause.FAULT, (0,), 0)], np.zeros(2)
+    assert np.exp(_later_odds(causes, even, even, {(True, (0,)): 0.55}, 0.45)) == pytest.approx([0.55, 0.45])
+
+
+def test_a_line_that_dies_later_does_not_speak_against_an_earlier_passing_fault(rich):
+    frames = frames_of(rich, 2.5, rig.fault(FaultKind.SHORT_CIRCUIT, "16", ONSET), rig.fault(FaultKind.TRIP, "2-3", 2))
+    reviewer = Reviewer(rich.network, recording_of(rich, frames), np.zeros(46))
+    assert (reviewer._line_died_by(1.8), reviewer._line_died_by(2.3)) == (False, True)

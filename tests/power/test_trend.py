@@ -25,7 +25,7 @@ def test_a_bend_gives_an_alarm_by_its_size(channels, deviations, alarm):
     angles = np.zeros((40, 10))
     angles[30:, 4] = 1e-3 * deviations
     frames = Readings(np.arange(40) * SECOND // 10, angles)
-    assert Trend().scan(frames, channels, np.full(10, 1e-6), ONE_ISLAND, until=0) == alarm
+    assert Trend().scan(frames, frames.values, channels, np.full(10, 1e-6), ONE_ISLAND, until=0) == alarm
 
 
 def test_no_signal_counts_of_a_pmu_whose_clock_is_wrong(rich):

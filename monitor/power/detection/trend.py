@@ -62,7 +62,13 @@ class Trend(msgspec.Struct, rename={"next_learning": "lesson"}):
         return np.asarray(np.fmax.reduce(squares[:, : len(islands)], axis=0, initial=0))
 
     def scan(
-        self, frames: Readings, angles: Floats, channels: Channels, variances: Floats | None, islands: Ints, until: Micros | None
+        self,
+        frames: Readings,
+        angles: Floats,
+        channels: Channels,
+        variances: Floats | None,
+        islands: Ints,
+        until: Micros | None,
     ) -> tuple[int, Alarm] | None:
         """Sample frames until one gives an alarm, and return which. If `until` is None, there are no alarms.
 

@@ -85,7 +85,8 @@ class Search:
         least = best_single - SCREENED_OUT - SCREENED_OUT_SHARE * abs(best_single)
         self._switch([*_within(singles, least), *_within(pairs, best_single - PAIR_SHORTFALL)])
         injections = self._injections.screen(white, whiten, buses, least)
-        transfers = screen_transfers(self._likelihood.response, self._injections.priors, white, whiten, buses // 2, least)
+        response, priors, branches = self._switchings.response, self._switchings.priors, self._switchings.branches
+        transfers = screen_transfers(response, priors, branches, white, whiten, buses // 2, least)
         for each in (*injections, *transfers):
             key, weighed = (each.cause, each.elements), (each, self._likelihood(each))
             self._injected[key] = max(self._injected.get(key, weighed), weighed, key=itemgetter(1))

@@ -7,6 +7,7 @@ that, a trip of the wrong size would win for want of a rival.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import comb
 
 import numpy as np
 
@@ -45,42 +46,55 @@ class Transfers:
         return Transfers(self.cause, *own, self.reactive, self.log_prior)
 
 
-def transfers_of(grid: Grid, buses: Ints) -> Iterator[Transfers]:
-    """Yield the devices that the case names, a shift in any branch, and a link between any two of these buses."""
-    live = grid.islands() >= 0
-    carrying = np.flatnonzero(grid.closed & live[grid.ends[:, 0]])
-    if len(links := grid.dc_links[live[grid.dc_links].all(axis=1)]):
-        yield _links(grid, Cause.DC_LINK, links, DEVICE_SHARE / len(links))
-    if len(shifters := np.intersect1d(grid.phase_shifters, carrying)):
-        yield _shifts(grid, Cause.PHASE_SHIFT, shifters, DEVICE_SHARE)
-    yield _shifts(grid, Cause.TRANSFER, carrying, UNNAMED_SHARE)
-    buses = np.sort(buses[live[buses]])
-    pairs = buses[np.column_stack(np.triu_indices(len(buses), 1))]
-    yield _links(grid, Cause.TRANSFER, pairs, 2 * UNNAMED_SHARE / live.sum() ** 2)
+def transfers_of(grid: Grid, region: Ints, ends: Ints) -> Iterator[Transfers]:
+    """Yield the named devices within a region of buses, a shift in any branch there, and a link between any `ends`."""
+    inside = (grid.islands() >= 0) & np.isin(np.arange(len(grid.buses)), region)
+    branches, ends = np.flatnonzero(grid.closed & inside[grid.ends].all(axis=1)), ends[inside[ends]]
+    links, pairs = grid.dc_links, ends[np.column_stack(np.triu_indices(len(ends), 1))]
+    for kind, cause, places, share, among in (
+        (_links, Cause.DC_LINK, links[inside[links].all(axis=1)], DEVICE_SHARE, len(links)),
+        (
+            _shifts,
+            Cause.PHASE_SHIFT,
+            np.intersect1d(grid.phase_shifters, branches),
+            DEVICE_SHARE,
+            len(grid.phase_shifters),
+        ),
+        (_shifts, Cause.TRANSFER, branches, UNNAMED_SHARE, len(grid.branches)),
+        (_links, Cause.TRANSFER, pairs, UNNAMED_SHARE, comb(len(grid.buses), 2)),
+    ):
+        if len(places):
+            yield kind(grid, cause, places, float(np.log(share / among)))
 
 
-def _links(grid: Grid, cause: Cause, ends: Ints, chance: float) -> Transfers:
+def _links(grid: Grid, cause: Cause, ends: Ints, log_prior: float) -> Transfers:
     """A link may be as large as a power station, or as what the case has at its ends."""
     largest = np.maximum(load_sizes(grid)[0][ends].min(axis=1), np.median(grid.rating[grid.rating > 0]))
     powers = np.tile([1 + 0j, -1 + 0j], (len(ends), 1))
-    return Transfers(cause, ends, powers, largest, CONVERTER_REACTIVE, float(np.log(chance)))
+    return Transfers(cause, ends, powers, largest, CONVERTER_REACTIVE, log_prior)
 
 
-def _shifts(grid: Grid, cause: Cause, branches: Ints, share: float) -> Transfers:
+def _shifts(grid: Grid, cause: Cause, branches: Ints, log_prior: float) -> Transfers:
     per_radian = 1j * grid.end_terms()[branches][:, [0, 1], [1, 0]] * [1, -1]
     sizes = np.abs(per_radian[:, 0])
-    powers, log_prior = per_radian / sizes[:, None], float(np.log(share / len(branches)))
+    powers = per_radian / sizes[:, None]
     return Transfers(cause, grid.ends[branches], powers, USUAL_SHIFT * sizes, SHIFTER_REACTIVE, log_prior)
 
 
 def screen_transfers(
-    response: Response, priors: Priors, white: Floats, whitener: Floats, count: int, least_odds: float
+    response: Response, priors: Priors, branches: Ints, white: Floats, whitener: Floats, count: int, least_odds: float
 ) -> Iterator[Hypothesis]:
-    """Yield the likeliest of each kind whose rough log odds reach `least_odds`. `white` is `whitener` @ the change."""
-    active, reactive = np.split(whitener @ response.sensitivity, 2, axis=1)
+    """Yield the likeliest of each kind whose rough log odds reach `least_odds`. `white` is `whitener` @ the change.
+
+    Devices that the case does not name are looked for around these `branches`.
+    """
+    grid = response.grid
+    region = np.unique([*grid.ends[branches], *grid.ends[grid.phase_shifters], *grid.dc_links])
+    active, reactive = (whitener @ response.sensitivity[:, region + shift] for shift in (0, response.count))
     fits = np.abs(white @ active) / np.maximum(np.linalg.norm(active, axis=0), 1e-300)
-    for kind in transfers_of(response.grid, np.argsort(-fits, kind="stable")[:MOST_ENDS]):
-        signatures = (active[:, kind.ends] * kind.powers.real + reactive[:, kind.ends] * kind.powers.imag).sum(axis=2)
+    for kind in transfers_of(grid, region, region[np.argsort(-fits, kind="stable")[:MOST_ENDS]]):
+        ends = region.searchsorted(kind.ends)
+        signatures = (active[:, ends] * kind.powers.real + reactive[:, ends] * kind.powers.imag).sum(axis=2)
         found = match(white @ signatures, (signatures**2).sum(axis=0), 0.0, kind.largest)
         best = np.argsort(-found.log_odds, kind="stable")[:count]
         for place in best[found.log_odds[best] + kind.log_prior >= least_odds]:

@@ -1,4 +1,4 @@
-"""What may happen in an episode with no branch opening: a step at a bus, a passing fault, a tap change or a transfer."""
+"""What may happen in an episode that opens no branch: a step at a bus, a passing fault, a tap change or a transfer."""
 
 from collections.abc import Iterator
 from dataclasses import replace

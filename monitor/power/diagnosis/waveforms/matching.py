@@ -132,7 +132,7 @@ class Matcher:
             return _combined(responses(waveform), self._ports.searchsorted(ports), currents)
 
         timeline, transfers = self._projection.timeline, list[Sequences]()
-        for transient in timeline.transients if self._transfers else ():
+        for transient in timeline.transients:
             transfers += self._likeliest_transfers(transient, responses(timeline.step(transient.middle)), observed)
 
         since = timeline.cells - timeline.transients[0].middle
@@ -147,7 +147,7 @@ class Matcher:
         return found
 
     def _likeliest_transfers(self, transient: Transient, steps: Floats, observed: Floats) -> Iterator[Sequences]:
-        """There are too many pairs of buses to fit, so a few are chosen by the white `steps` of current at each port."""
+        """Pairs of buses are too many to fit, so a few are chosen by the white `steps` of current at each port."""
         steps = steps.reshape(-1, len(observed))
         gram, seen = steps @ steps.T, steps @ observed
         for kind in self._transfers:

@@ -11,9 +11,9 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import SECOND, Micros
 from monitor.core.signatures import posterior
 from monitor.power.diagnosis.likelihood import Cause
-from monitor.power.diagnosis.priors import RULED_OUT, Priors
+from monitor.power.diagnosis.priors import RULED_OUT, SHOWN_BY_CURRENT, Priors
 from monitor.power.diagnosis.transfers import transfers_of
-from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, ProbableCause, Verdict
+from monitor.power.diagnosis.verdict import BUS_CAUSES, LINE_CAUSES, TRANSFER_CAUSES, ProbableCause, Verdict
 from monitor.power.diagnosis.waveforms.branch_sequences import branch_sequences
 from monitor.power.diagnosis.waveforms.bus_sequences import bus_sequences
 from monitor.power.diagnosis.waveforms.errors import Projection, WaveformErrors
@@ -36,6 +36,7 @@ SMALL_FLOW = 0.3  # of the median branch's flow: a line that carries less gets a
 DEAD_LINE = 4.0  # log odds for a line with no current at all, against one in series that would leave it charged
 LONGEST_ONE_POLE = 1.8  # s, after which protection has closed the pole again, or opened the others
 POOR_FIT, STEEPNESS = 2.5, 8.0  # the odds of an unknown event are (misfit / POOR_FIT) ** STEEPNESS
+POOR_LEADER = 10.0  # takes the place of POOR_FIT for a sequence that leads clearly
 CLEAR_LEAD = 40.0  # log odds by which a sequence must lead for its rivals to be ignored
 SEARCHED = 4.0  # log odds that a faint reclosing must gain, since it is the best of some fifty times
 SETTLED = 0.9  # the leading explanation's probability from which no later review is needed
@@ -123,6 +124,10 @@ class Reviewer:
         faint = 2 * np.log(np.clip(flows / (SMALL_FLOW * np.median(flows[grid.closed]) + 1e-9), 0.01, 1)) * grid.closed
         self._grid, self._priors, self._referenced = point.grid, priors.hinted(hints + faint), recording.referenced
         self._states = recording.after.states(grid)
+        died = (recording.currents.states(grid) > 0) & (self._states < 0)
+        self._dying = recording.waveforms.of(
+            np.flatnonzero((signals.quantity == Quantity.CURRENT) & died[signals.terminal // 2])
+        )
         inside = np.flatnonzero(np.isin(grid.ends, self._region).all(axis=1))
         self._flow_spreads = np.zeros(len(grid.branches))
         self._flow_spreads[inside] = point.flow_spread(inside)
@@ -142,11 +147,13 @@ class Reviewer:
         log_priors = np.array([fit.log_prior for fit in fits] + [prior for _, prior, _ in rivals])
         densities = np.array([fit.log_odds - fit.log_prior for fit in fits] + [density for *_, density in rivals])
         if supposed:
-            # No transient showed this reclosing. So the other causes need not explain one, and the search has its price.
+            # No transient showed this reclosing. So other causes need not explain one, and the search has its price.
             others = np.array([not fit.sequences.states for fit in fits] + [False] * len(rivals))
             log_priors, densities = log_priors - np.log(STAYS) * others, densities + SEARCHED * others
         densities -= densities[: len(fits)].max()
         log_priors[: len(fits)] += [self._by_its_current(fit) * whole for fit in fits]
+        if self._line_died_by(stop):
+            log_priors[: len(fits)] -= [SHOWN_BY_CURRENT * (fit.sequences.cause == Cause.FAULT) for fit in fits]
         if stop - transients[0].start > LONGEST_ONE_POLE:
             log_priors[: len(fits)] += [RULED_OUT * fit.sequences.ends_on_one_pole for fit in fits]
         untried: list[ProbableCause] = []
@@ -193,10 +200,13 @@ class Reviewer:
             *bus_sequences(dynamics, projection.timeline, area, transformers),
         ]
         candidates = [each for each in candidates if each.states or each.cause == Cause.FAULT or not carried]
-        kinds = () if carried else transfers_of(self._grid, area)
-        transfers = [kind.at(np.flatnonzero(np.isin(kind.ends, self._region).all(axis=1))) for kind in kinds]
-        errors = WaveformErrors(projection, dynamics, self._referenced)
-        return Matcher(errors, candidates, [kind for kind in transfers if len(kind.ends)])
+        transfers = [] if carried else list(transfers_of(self._grid, self._region, np.unique(area)))
+        return Matcher(WaveformErrors(projection, dynamics, self._referenced), candidates, transfers)
+
+    def _line_died_by(self, stop: float) -> bool:
+        """Say whether a line that is dead at the end had lost its current by then, as after no passing fault."""
+        changes = self._dying.values
+        return bool((changes[self._dying.times <= stop][-1] < changes[-1] / 2).any())
 
     def _by_its_current(self, fit: Fit) -> float:
         """Return the log odds that a line's own current at the end adds to a sequence on that line."""
@@ -218,9 +228,15 @@ class Reviewer:
 
 
 def _log_odds_of_none(fits: list[Fit]) -> float:
-    """If the best sequence fits poorly and others do about as well, as after a deep fault, none of them is believed."""
-    places = {fit.elements for fit in fits if fit.log_odds > fits[0].log_odds - CLEAR_LEAD}
-    return float(STEEPNESS * np.log(fits[0].misfit / POOR_FIT + 1e-9)) if len(places) > 2 else -np.inf
+    """If the best sequence fits poorly and others do about as well, as after a deep fault, none of them is believed.
+
+    With several transients even a clear leader is doubted, because no sequence stands for unrelated events.
+    """
+    close = (fit for fit in fits if fit.log_odds > fits[0].log_odds - CLEAR_LEAD)
+    places = {fit.elements for fit in close if fit.sequences.cause not in TRANSFER_CAUSES}  # they copy any trip
+    if len(places) <= 2 and len(fits[0].sequences.explains) == 1:
+        return -np.inf
+    return float(STEEPNESS * np.log(fits[0].misfit / (POOR_FIT if len(places) > 2 else POOR_LEADER) + 1e-9))
 
 
 def _odds(explanations: list[ProbableCause], log_priors: Floats, densities: Floats, temperature: float) -> Floats:
