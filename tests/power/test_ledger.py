@@ -66,3 +66,10 @@ def test_the_line_that_the_model_opens_leads_the_candidates_unless_another_is_li
 def test_a_disturbance_that_fits_no_bus_names_none(emitter):
     emitter.disturbance(Verdict((ProbableCause(Cause.UNKNOWN, (), 0.999), ProbableCause(Cause.LOAD, (2,), 0.001))))
     assert story(emitter.book.take_events()) == [("disturbance.raised", None)]
+
+
+@pytest.mark.parametrize(("chance", "located"), [(0.6, True), (0.4, False)])
+def test_a_transfer_is_located_by_its_two_ends_together(emitter, chance, located):
+    causes = ProbableCause(Cause.DC_LINK, (0, 2), chance), ProbableCause(Cause.UNKNOWN, (), 1 - chance)
+    emitter.disturbance(Verdict(causes), Cause.DC_LINK)
+    assert emitter.book.take_events()[0].finding.located == located

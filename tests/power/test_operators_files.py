@@ -208,6 +208,8 @@ def test_a_raw_case_names_a_phase_shifter_that_is_at_neutral(tmp_path, powsybl):
     path.write_text(RAW.replace("1.025,0,0,0,0,0,0,0,1.1,0.9,1.1,0.9,33", "1.025,0,0,0,0,0,3,0,16,-16,200,100,33"))
     grid = read_grid(path)
     assert [grid.branches[branch] for branch in grid.phase_shifters] == ["310-311"]
+    path.write_text(path.read_text().replace("'STEP UP',1", "'STEP UP',0"))
+    assert read_grid(path).phase_shifters.tolist() == []
 
 
 def test_a_dc_link_whose_converters_hold_their_voltage_is_named_and_carries_its_power(tmp_path, powsybl):

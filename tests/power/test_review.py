@@ -7,7 +7,7 @@ import pytest
 
 from monitor.power.diagnosis.likelihood import Cause
 from monitor.power.diagnosis.priors import RULED_OUT
-from monitor.power.diagnosis.verdict import LINE_CAUSES, ProbableCause
+from monitor.power.diagnosis.verdict import LINE_CAUSES, ProbableCause, Verdict
 from monitor.power.diagnosis.waveforms import review as module
 from monitor.power.diagnosis.waveforms.matching import Matcher, _fitted
 from monitor.power.diagnosis.waveforms.review import LATER_SWAY, UNSEEN, Recording, Reviewer, _later_odds
@@ -180,3 +180,18 @@ def test_a_line_that_dies_later_does_not_speak_against_an_earlier_passing_fault(
     frames = frames_of(rich, 2.5, rig.fault(FaultKind.SHORT_CIRCUIT, "16", ONSET), rig.fault(FaultKind.TRIP, "2-3", 2))
     reviewer = Reviewer(rich.network, recording_of(rich, frames), np.zeros(46))
     assert (reviewer._line_died_by(1.8), reviewer._line_died_by(2.3)) == (False, True)
+
+
+def test_a_step_of_load_keeps_its_chance_in_a_later_review_unless_the_line_is_seen_to_close_again(angles_only):
+    line = ProbableCause(Cause.SWITCHING, places(angles_only.network, "2-4"), 0.6)
+    earlier = Verdict((line, ProbableCause(Cause.LOAD, (3,), 0.4)))
+    frames, both = frames_of(angles_only, 2.5, protection(FaultKind.TRIP, end=1.8)), [*map(Transient.at, (ONSET, 1.8))]
+    assert review(angles_only, frames[:50], both[:1], earlier).verdict.probability(Cause.LOAD) == pytest.approx(0.4)
+    assert review(angles_only, frames, both, earlier).verdict.probability(Cause.LOAD) == 0
+
+
+@pytest.mark.parametrize(("transients", "believed"), [(1, True), (2, False)])
+def test_a_clear_leader_that_fits_poorly_is_believed_for_one_transient_and_not_for_two(transients, believed):
+    trip = Sequences(Cause.SWITCHING, [(0,)], np.zeros((1, 2), np.int64), np.zeros(1), explains=(True,) * transients)
+    fit = replace(sized_step(50), sequences=trip, misfit=30.0)
+    assert (module._log_odds_of_none([fit]) < 0) == believed

@@ -163,11 +163,11 @@ def _strides(values: Floats, interval: float) -> Ints:
 
 
 def _moves(values: Floats, angles: Mask, lags: Ints) -> Floats:
-    """Return how far each signal is from its own value `lags` frames later, NaN beyond the ends."""
+    """Return how far each signal is from its own value `lags` frames later, or from that at the end."""
     frames = np.arange(len(values))[:, None] + lags
     moves = np.take_along_axis(values, frames.clip(0, len(values) - 1), axis=0) - values
     moves[:, angles] = wrap(moves[:, angles])
-    return np.where((frames >= 0) & (frames < len(values)), moves, np.nan)
+    return moves
 
 
 def waveforms_of(values: Floats, angles: Mask, interval: float, calm: int) -> Waveforms:
