@@ -12,7 +12,7 @@ from math import comb
 import numpy as np
 
 from monitor.core.arrays import Floats, Ints
-from monitor.core.signatures import match
+from monitor.core.signatures import Match, match
 from monitor.power.diagnosis.likelihood import Cause, Hypothesis
 from monitor.power.diagnosis.priors import Priors, load_sizes
 from monitor.power.physics.grid import Complexes, Grid
@@ -81,6 +81,17 @@ def _shifts(grid: Grid, cause: Cause, branches: Ints, log_prior: float) -> Trans
     return Transfers(cause, grid.ends[branches], powers, USUAL_SHIFT * sizes, SHIFTER_REACTIVE, log_prior)
 
 
+def match_transfers(gram: Floats, seen: Floats, ends: Ints, inputs: Complexes, largest: Floats) -> Match:
+    """Match transfers that put `inputs` in at their `ends`, both (places, 2), without forming their signatures.
+
+    S has two white rows for each end, for a real and an imaginary input. `gram` is S·Sᵀ, and `seen` is S @ the change.
+    """
+    rows = (2 * ends[..., None] + np.arange(2)).reshape(-1, 4)
+    weights = np.stack([inputs.real, inputs.imag], axis=-1).reshape(-1, 4)
+    energy = np.einsum("ci,cij,cj->c", weights, gram[rows[:, :, None], rows[:, None]], weights)
+    return match(np.vecdot(weights, seen[rows]), np.maximum(energy, 0), 0.0, largest)
+
+
 def screen_transfers(
     response: Response, priors: Priors, branches: Ints, white: Floats, whitener: Floats, count: int, least_odds: float
 ) -> Iterator[Hypothesis]:
@@ -90,12 +101,12 @@ def screen_transfers(
     """
     grid = response.grid
     region = np.unique([*grid.ends[branches], *grid.ends[grid.phase_shifters], *grid.dc_links])
-    active, reactive = (whitener @ response.sensitivity[:, region + shift] for shift in (0, response.count))
-    fits = np.abs(white @ active) / np.maximum(np.linalg.norm(active, axis=0), 1e-300)
+    # Two rows for each bus: what its P, and its Q, does to the white channels.
+    rows = response.sensitivity.T[(region[:, None] + [0, response.count]).ravel()] @ whitener.T
+    gram, seen = rows @ rows.T, rows @ white
+    fits = np.abs(seen[::2]) / np.maximum(np.sqrt(np.diag(gram)[::2]), 1e-300)
     for kind in transfers_of(grid, region, region[np.argsort(-fits, kind="stable")[:MOST_ENDS]]):
-        ends = region.searchsorted(kind.ends)
-        signatures = (active[:, ends] * kind.powers.real + reactive[:, ends] * kind.powers.imag).sum(axis=2)
-        found = match(white @ signatures, (signatures**2).sum(axis=0), 0.0, kind.largest)
+        found = match_transfers(gram, seen, region.searchsorted(kind.ends), kind.powers, kind.largest)
         best = np.argsort(-found.log_odds, kind="stable")[:count]
         for place in best[found.log_odds[best] + kind.log_prior >= least_odds]:
             yield _hypothesis(response, kind, place, float(found.amplitude[place]), priors.injections)

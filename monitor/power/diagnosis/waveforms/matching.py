@@ -15,7 +15,7 @@ from monitor.core.arrays import Floats, Ints
 from monitor.core.covariance import whitener
 from monitor.core.signatures import match
 from monitor.power.diagnosis.likelihood import Cause, log_student
-from monitor.power.diagnosis.transfers import Transfers
+from monitor.power.diagnosis.transfers import Transfers, match_transfers
 from monitor.power.diagnosis.waveforms.bus_sequences import transfer_currents, transfer_sequences
 from monitor.power.diagnosis.waveforms.errors import WaveformErrors
 from monitor.power.diagnosis.waveforms.sequences import SIZE_CHANCE, STAYS, Sequences, Term
@@ -152,10 +152,7 @@ class Matcher:
         gram, seen = steps @ steps.T, steps @ observed
         for kind in self._transfers:
             ports, currents = transfer_currents(self._dynamics, kind)
-            rows = (2 * self._ports.searchsorted(ports)[..., None] + np.arange(2)).reshape(-1, 4)
-            weights = np.stack([currents.real, currents.imag], axis=-1).reshape(-1, 4)
-            energy = np.einsum("ci,cij,cj->c", weights, gram[rows[:, :, None], rows[:, None]], weights)
-            odds = match(np.vecdot(weights, seen[rows]), np.maximum(energy, 0), 0.0, kind.largest).log_odds
+            odds = match_transfers(gram, seen, self._ports.searchsorted(ports), currents, kind.largest).log_odds
             best = kind.at(np.argsort(-odds, kind="stable")[:FINALISTS])
             yield transfer_sequences(self._dynamics, self._projection.timeline, transient, best)
 
