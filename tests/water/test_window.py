@@ -10,7 +10,7 @@ from monitor.core.clock import DAY, HOUR
 from monitor.water.estimation.course import Course
 from monitor.water.estimation.kalman import Kalman
 from monitor.water.estimation.ordinary import FIRST_VARIANCES, LEAST_NOISE, NOISE, relearned
-from monitor.water.estimation.regression import Conditional
+from monitor.water.estimation.regression import Conditional, Regression
 from monitor.water.estimation.scan import RAMP_AGES, _unlike
 from tests.water.estimators import believe, pipe, show, signature, start
 
@@ -80,6 +80,16 @@ def test_the_window_moves_on_without_a_change_in_what_a_leak_leaves_or_has_lost(
     assert leak.volume + 5 * leak.trace.course.hours(kalman.spans[0][0], now) == pytest.approx(5 * 24 * days)
     assert bool(leak.trace.course.base) == passed
     assert not passed or leak.log_prior.argmax() == pipe(estimator, "e32")
+
+
+@pytest.mark.parametrize("lost", [slice(3, 6), slice(9, None)])
+def test_blocks_that_drop_out_before_a_leak_and_come_back_leave_it_as_a_restart_would(lost):
+    estimator, leak = with_leak(8)
+    kalman, whole = estimator.kalman, estimator.kalman.window.blocks.copy()
+    for blocks in whole[lost.stop or len(whole) :], whole[lost.start :]:
+        kalman.put(lost.start, blocks, estimator.estimate.variances)
+        running, restarted = (each.given([leak.trace]) for each in (estimator.search.regression, Regression(kalman)))
+        np.testing.assert_array_equal(running.weights(), restarted.weights())
 
 
 def test_the_scan_proposes_nothing_where_nothing_is_left():

@@ -112,9 +112,10 @@ class Regression:
     def _filter(self, trace: Trace) -> _Filtered:
         """Pass the trace through the steps that are new, or have changed, since it was last asked for."""
         steps, course = self.kalman.steps, trace.course
-        if (filtered := self._filtered.get(trace)) is None or not filtered.steps:
-            times = [*course.times.tolist(), *([] if course.end is None else [course.end])]
-            first = int(self.kalman.spans[1].searchsorted(min(times), "right")) if times else len(steps)
+        times = [*course.times.tolist(), *([] if course.end is None else [course.end])]
+        # Its first block moves when late values add blocks before it, or EPANET can no longer solve some.
+        first = int(self.kalman.spans[1].searchsorted(min(times), "right")) if times else len(steps)
+        if (filtered := self._filtered.get(trace)) is None or filtered.first != first:
             room = single(np.zeros((0, self.kalman.channels, 1 + trace.width)))
             filtered = self._filtered[trace] = _Filtered(first, room)
         while filtered.steps and filtered.steps[-1:] != steps[filtered.first + len(filtered.steps) - 1 :][:1]:
@@ -132,7 +133,7 @@ class Regression:
     def _product(self, left: _Filtered, right: _Filtered) -> Floats:
         """Return leftᵀ · right, in double precision so that the regression's matrix stays positive definite."""
         steps, first, sums = self.kalman.steps, max(left.first, right.first), left.products.setdefault(right, [])
-        stops = [*range(first + RUN_BLOCKS, len(steps), RUN_BLOCKS), len(steps)] if first < len(steps) else []
+        stops = [*range(first + RUN_BLOCKS, len(steps), RUN_BLOCKS), len(steps)]
         while len(sums) > len(stops) or (sums and sums[-1][0] is not steps[stops[len(sums) - 1] - 1]):
             sums.pop()
         total = sums[-1][1] if sums else np.zeros((left.room.shape[2], right.room.shape[2]))
