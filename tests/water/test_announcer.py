@@ -262,3 +262,19 @@ def test_a_series_is_raised_at_its_third_spell_counts_on_and_ends_after_four_day
     assert (series.finding.evidence["spells"], series.finding.measures) == (4, {"chance": 1} | measures)
     assert desk.told(7 * DAY) == []
     assert desk.told(8 * DAY) == ["disturbance.cleared ended"]
+
+
+def test_after_two_spells_the_next_is_expected_at_the_same_place_and_hours(desk):
+    testimonies = []
+    for day in range(9):
+        desk.faults.clear()
+        end(desk.believe(age=-day * DAY), day * DAY + 5 * HOUR)
+        desk.told(day * DAY + 6 * HOUR)
+        testimonies.append(desk.estimator.estimate.belief.testimonies.copy())
+    assert testimonies[0] == []
+    (third,) = testimonies[1]
+    assert third.concerns(desk.believe(age=-2 * DAY))
+    assert not third.concerns(desk.believe(age=-2 * DAY - 6 * HOUR))
+    assert third.weights[3] > 1000
+    assert third.weights[40] == pytest.approx(1, abs=0.5)
+    assert len(testimonies[-1]) <= 4, "old ones are dropped"

@@ -327,6 +327,13 @@ def test_a_large_steady_leak_is_found_and_not_taken_for_a_closure(monkeypatch):
     assert lost / 2 < leak.flow < lost  # some of it can't be told from background losses
 
 
+def test_a_steady_loss_at_the_source_is_not_taken_for_a_leak_on_its_main():
+    fit, _, problem = fitted()
+    at_source = problem.sensitivities[:, fit.priors.losses][:, fit.instruments.network.node_ids.index("n00")]
+    odds = weigh_leaks(fit, replace(problem, residuals=problem.residuals + 30 * at_source)).log_odds
+    assert odds[LINKS.index("main")] == pytest.approx(0)
+
+
 def test_one_steady_leak_in_the_middle_of_a_pipe_is_not_counted_twice():
     (leak,) = calibrate(*given(history(Fault(FaultKind.LEAK, town.START, "s12", size=30.0))))[1].steady_leaks
     assert LINKS[leak.shares.argmax()] == "s12"

@@ -311,3 +311,17 @@ def test_the_repair_of_a_leak_from_before_the_window_tells_where_it_was():
     leak.log_prior = estimator.causes.signatures.log_prior
     search.review(leak, search.now - 2 * DAY)
     assert leak.explanations[Cause.LEAK].probabilities.argmax() == true
+
+
+def test_a_leaks_spurt_of_growth_somewhere_else_is_split_off():
+    estimator = start()
+    times = estimator.search.now - np.array([9, 3]) * DAY
+    for time, slope, name in zip(times, (12 / 9, 8 / 3), ("e32", "e52"), strict=True):
+        show(estimator, Course(np.array([time]), np.array([True]), np.array([slope])), signature(estimator, name))
+    believe(
+        estimator, Course(times, np.ones(2, bool), np.array([1 / 18, 1 / 6])), place=pipe(estimator, "e32"), size=20.0
+    )
+    estimator.search.improve(deep=False)
+    explanations = [leak.explanations[Cause.LEAK] for leak in leaks(estimator)]
+    found = {int(each.probabilities.argmax()): each.size for each in explanations}
+    assert found == pytest.approx({pipe(estimator, "e32"): 12, pipe(estimator, "e52"): 8}, rel=0.15)

@@ -35,8 +35,14 @@ def weigh_leaks(fit: GaussNewton, problem: LinearProblem) -> Match:
 
 
 def _halves(fit: GaussNewton) -> sparse.csr_array:
-    """Return (pipes, nodes): half of a pipe's leak is drawn at each of its ends."""
-    return sparse.csr_array(abs(fit.instruments.wiring.incidence[fit.instruments.network.pipes]) / 2)
+    """Return (pipes, nodes): half of a pipe's leak is drawn at each of its ends.
+
+    The pipes of reservoirs and tanks get none. A steady loss there lowers no pressure, so it can't be told from night
+    use or from a bias in the tank's balance.
+    """
+    network = fit.instruments.network
+    inner = np.maximum(network.starts, network.ends)[network.pipes] < network.junctions
+    return sparse.csr_array(sparse.diags_array(inner / 2) @ abs(fit.instruments.wiring.incidence[network.pipes]))
 
 
 def try_leak(fit: GaussNewton, iterate: Iterate, leaks: Match, needed: float) -> tuple[Iterate, SteadyLeak] | None:

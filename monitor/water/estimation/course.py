@@ -55,6 +55,11 @@ class Course:
         """Whether its slope is still worth a tenth of its peak in the time that a ramp takes."""
         return bool(self.amplitudes @ self.ramps * GROWING_DAYS > 0.1)
 
+    def split(self, term: int) -> tuple["Course", "Course"]:
+        """Return the course before this term, and the terms from it on."""
+        earlier = replace(self, times=self.times[:term], ramps=self.ramps[:term], amplitudes=self.amplitudes[:term])
+        return earlier, Course(self.times[term:], self.ramps[term:], self.amplitudes[term:])
+
     def scaled(self, factor: float) -> "Course":
         return replace(self, amplitudes=self.amplitudes * factor, base=self.base * factor)
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from math import exp
-from typing import ClassVar
 
 import numpy as np
 
@@ -34,8 +33,6 @@ class Trace:
 
 @dataclass(eq=False)
 class Fault:
-    RETIRED_FIELDS: ClassVar = ("split_due",)
-
     trace: Trace
     cause: Cause
     """The likeliest, which the trace is of."""
@@ -47,6 +44,7 @@ class Fault:
     """The probability that it has not ended."""
     due: Micros = 0
     """For its next review."""
+    split_due: Micros = 0
     weights: Floats = field(default_factory=lambda: np.zeros(0))
     """Of its columns in the regression, as last fitted."""
     log_prior: Floats | None = None
@@ -75,7 +73,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class Testimony:
-    """What people have said about the faults that began within a time, or about one of them."""
+    """What is known about the faults that began within a time, or about one of them."""
 
     cause: Cause
     weights: Floats
@@ -87,6 +85,8 @@ class Testimony:
     number: int | None = None
     excuses: bool = False
     """Whether a fault on an element with more weight than 1 is no anomaly."""
+    passing: bool = False
+    """Whether it only foretells a spell of a recurring draw."""
 
     def concerns(self, fault: Fault) -> bool:
         return self.since <= fault.onset <= self.until and self.number in (None, fault.number)

@@ -1,4 +1,4 @@
-"""What people know that the readings don't show: crews' findings, operators' changes, and faults found earlier."""
+"""What is known beside the readings: crews' findings, operators' changes, and faults found earlier."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from monitor.core.arrays import Floats, Ints
 from monitor.core.clock import DAY, Micros
-from monitor.water.estimation.causes import Cause
+from monitor.water.estimation.causes import RATES, Cause
 from monitor.water.estimation.course import Course
 from monitor.water.estimation.effects import Departure
 from monitor.water.estimation.estimator import Estimator
@@ -21,6 +21,7 @@ ANNOUNCED = 1e3
 # A change may be reported this long after it was made, and this long before.
 REPORTED_AFTER = 3 * DAY
 REPORTED_BEFORE = DAY
+SPELL_SETTLED = 3 * DAY
 
 
 def searched(estimator: Estimator, cause: Cause, elements: Ints, time: Micros) -> None:
@@ -41,6 +42,15 @@ def announced(estimator: Estimator, cause: Cause, number: int, time: Micros) -> 
     elements = estimator.causes.elements[cause]
     weights = np.where(elements.members @ (elements.numbers == number) > 0, ANNOUNCED, 1.0)
     _testify(estimator, Testimony(cause, weights, 0.0, time - REPORTED_AFTER, time + REPORTED_BEFORE, excuses=True))
+
+
+def expected(estimator: Estimator, cause: Cause, shares: Floats, since: Micros, until: Micros) -> None:
+    """A fault is as likely as not to begin between these times, on the cause's elements by these shares."""
+    elements, belief = estimator.causes.elements[cause], estimator.estimate.belief
+    # Each is as large as the network, and a spell that is some days old is settled.
+    belief.testimonies = [each for each in belief.testimonies if not each.passing or each.until > since - SPELL_SETTLED]
+    usual = RATES[cause][0] * (until - since) / DAY * np.exp(elements.log_prior)
+    _testify(estimator, Testimony(cause, 1 + 0.5 * shares / usual, 0.0, since, until, passing=True))
 
 
 def changed(estimator: Estimator, departure: Departure) -> None:

@@ -41,8 +41,10 @@ ECHO = 3 * DAY
 # Two faults may be halves of one leak if they begin this close (as steps, as ramps) and one has under these log odds.
 SAME_ONSET = (8 * HOUR, 10 * DAY)
 FAINT_LOG_ODDS = 40.0
-# They stay two if the fainter keeps these log odds after the other has been fitted without it.
+# Two faults stay apart, after a merge or a split is tried, if the fainter keeps these log odds.
 APART_LOG_ODDS = 10.0
+# A ramp within this time of the window's start only continues older growth, so it is not tried as a new leak.
+SPURT_AFTER = 5 * DAY
 # The size of a fault that began before the window is known to this share.
 SIZE_ERROR = 0.3
 
@@ -79,7 +81,9 @@ class Search:
             if fault.due <= self.now and fault in faults and fault.switched is None:
                 weighed = True
                 if self.review(fault) and fault in faults:
-                    self._merge(fault)
+                    self._split(fault)
+                    if fault in faults:
+                        self._merge(fault)
         for _ in range(MOST_PROPOSALS if len(faults) < MOST_FAULTS else 0):
             residuals = self.regression.residuals(faults, len(self.kalman) if deep else RECENT_BLOCKS)
             standing, trace = self.scan.propose(self.kalman, residuals, self.belief.energies)
@@ -163,6 +167,29 @@ class Search:
                 elif other in faults and fault in faults:
                     self.review(fault)
                 return
+
+    def _split(self, fault: Fault) -> None:
+        """Try a leak's latest spurt of growth as a fault of its own, and keep that if it is somewhere else."""
+        trace, course, faults = fault.trace, fault.trace.course, self.belief.faults
+        begun = max(fault.onset, self.kalman.spans[0][0] + SPURT_AFTER * bool(course.base))
+        spurts = np.flatnonzero(course.ramps & (course.amplitudes > 0) & (course.times > begun))
+        if fault.cause != Cause.LEAK or course.end is not None or not len(spurts) or self.now < fault.split_due:
+            return
+        # The split is tried again when the spurt is half as old again.
+        fault.split_due = self.now + int(REVIEW_GROWTH * (self.now - course.times[spurts[-1]]))
+        before, whole, (earlier, later) = faults.copy(), vars(fault).copy(), course.split(int(spurts[-1]))
+        anywhere = fault.explanations[Cause.LEAK].size * self.causes.signatures.anywhere
+        faults.append(spurt := self.belief.propose(Trace(later, trace.signature, anywhere)))
+        fault.trace = replace(trace, course=earlier)
+        self.review(fault, spurt.onset)
+        self.review(spurt, spurt.onset)
+        apart = all(
+            each in faults and each.explanations[each.cause].log_odds >= APART_LOG_ODDS for each in (fault, spurt)
+        )
+        if not apart or spurt.cause == Cause.CHANGE:
+            faults[:] = before
+            vars(fault).update(whole)
+            self.regression.refit(faults)
 
     def _explain(self, fault: Fault, given: Conditional, hint: Micros | None, others: list[Fault]) -> bool:
         """Fit a fault that began within the window, and return whether it is likely enough to keep."""

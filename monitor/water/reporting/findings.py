@@ -71,7 +71,7 @@ class _Place:
 
 class Findings:
     def __init__(self, estimator: Estimator, ranking: Ranking | None) -> None:
-        self._estimator, self._instruments, self._ranking = estimator, estimator.instruments, ranking
+        self.estimator, self._instruments, self._ranking = estimator, estimator.instruments, ranking
         network = self._instruments.network
         self.dispatch = Dispatch(network, self._instruments.paths)
         self._places: dict[int, _Place] = {}
@@ -79,7 +79,7 @@ class Findings:
 
     def _names(self, cause: Cause) -> list[str]:
         """List the links or sensors that a cause's candidates can be."""
-        instruments, numbers = self._instruments, self._estimator.causes.elements[cause].numbers
+        instruments, numbers = self._instruments, self.estimator.causes.elements[cause].numbers
         if KINDS[cause] == Kind.SENSOR_FAULT:
             return [instruments.site.sensors[sensor].name for sensor in instruments.gauge_sensors[numbers]]
         return [instruments.network.link_ids[link] for link in numbers.tolist()]
@@ -88,12 +88,12 @@ class Findings:
         """Return the probability of each of the cause's `names`, if that is the fault's cause."""
         if cause == Cause.LEAK:
             return self._place(fault).probabilities
-        elements = self._estimator.causes.elements[cause]
+        elements = self.estimator.causes.elements[cause]
         return np.asarray(tempered(fault, cause, elements.log_prior) @ elements.members)
 
     def is_material(self, fault: Fault, share: float) -> bool:
         """Say whether this share of a fault's peak is worth an event."""
-        found, elements = fault.explanations[fault.cause], self._estimator.causes.elements[fault.cause]
+        found, elements = fault.explanations[fault.cause], self.estimator.causes.elements[fault.cause]
         least = LEAST_SHARES.get(fault.cause, 0.0) * elements.spreads[found.probabilities.argmax()]
         if fault.cause in (Cause.LEAK, Cause.INFLOW):
             least = min(LEAST_LEAK_M3H, LEAST_LEAK_SHARE * self._instruments.usual_demand)
@@ -107,11 +107,11 @@ class Findings:
 
     def lasting(self, fault: Fault, onset: Micros, time: Micros) -> float:
         """Return the probability that a loss is no mere draw. Its first block's mean doesn't say how long it ran."""
-        blocks = self._estimator.kalman.window.blocks
+        blocks = self.estimator.kalman.window.blocks
         return lasting(0.0 if blocks and onset >= blocks[-1].start else (time - onset) / DAY, fault.gradual)
 
     def volume(self, fault: Fault, time: Micros) -> float:
-        blocks = self._estimator.kalman.window.blocks
+        blocks = self.estimator.kalman.window.blocks
         hours = fault.trace.course.hours(blocks[0].start, time) if blocks else 0.0
         return fault.volume + fault.explanations[Cause.LEAK].size * hours
 
@@ -128,7 +128,7 @@ class Findings:
         if cause == Cause.GAIN:
             evidence = {"fault": "gain", "error": 100 * size, "unit": "%"}
         elif cause == Cause.OFFSET:
-            gauge = self._estimator.causes.elements[cause].numbers[told.shares.argmax()]
+            gauge = self.estimator.causes.elements[cause].numbers[told.shares.argmax()]
             sensor = self._instruments.site.sensors[self._instruments.gauge_sensors[gauge]]
             evidence = {
                 "fault": "drift" if fault.gradual else "offset",
@@ -179,12 +179,12 @@ class Findings:
     def _place(self, fault: Fault) -> _Place:
         found = fault.explanations[Cause.LEAK]
         if (place := self._places.get(fault.number)) is None or place.of is not found:
-            probabilities = tempered(fault, Cause.LEAK, self._estimator.causes.signatures.log_prior)
+            probabilities = tempered(fault, Cause.LEAK, self.estimator.causes.signatures.log_prior)
             if self._ranking is not None:
                 probabilities = self._ranking(found, probabilities)
             place = _Place(
                 found, probabilities, *self.dispatch.lead(probabilities), self.dispatch.search_area(probabilities)
             )
-            numbers = [other.number for other in self._estimator.estimate.belief.faults]
+            numbers = [other.number for other in self.estimator.estimate.belief.faults]
             self._places = {n: self._places[n] for n in numbers if n in self._places} | {fault.number: place}
         return place

@@ -10,6 +10,7 @@ from monitor.core.reporting.anomalies import AnomalyBook
 from monitor.core.reporting.events import Kind
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.faults import Fault
+from monitor.water.estimation.field import expected
 from monitor.water.reporting.credence import credence, overlapping
 from monitor.water.reporting.findings import Findings
 
@@ -72,6 +73,11 @@ class Recurrences:
         elif fault.onset > series.onset + DAY // 2:
             series.onset, series.end, series.size = fault.onset, end, size
             series.shares, series.count = series.shares + shares, series.count + 1
+            if series.cause == Cause.LEAK:  # or a swing of demand could take the next spell's place
+                due = fault.onset + DAY
+                expected(
+                    findings.estimator, Cause.LEAK, series.shares / series.count, due - SAME_HOURS, due + SAME_HOURS
+                )
             measures = {"chance": 1.0} | ({"flow_m3h": size} if series.cause == Cause.LEAK else {})
             evidence: dict[str, object] = {
                 "cause": CAUSES[series.cause],

@@ -137,7 +137,7 @@ def learn_noise(scatters: list[Scatter], first: Floats, variances: Floats, loadi
         weight = PRIOR_SAMPLES / np.maximum(first, variances)
         variances = np.maximum((variances * seen + first * weight) / (expected + weight), LEAST_SHARE * first)
         counts, axes = np.linalg.eigh(modes_expected)
-        axes, roots = axes[:, ::-1], np.sqrt(np.maximum(counts[::-1], 0) + PRIOR_MODE_SAMPLES)
+        axes, roots = axes[:, ::-1], np.sqrt(counts[::-1] + PRIOR_MODE_SAMPLES)
         seen_along = axes.T @ modes_seen @ axes + PRIOR_MODE_SAMPLES * np.eye(len(axes))
         ratios, turned = np.linalg.eigh(seen_along / np.outer(roots, roots))
         loadings = loadings @ axes @ (turned * np.sqrt(ratios) @ turned.T)
