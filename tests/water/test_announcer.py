@@ -9,6 +9,7 @@ from monitor.core.clock import DAY, HOUR
 from monitor.core.reporting.events import Candidate, Finding, Kind
 from monitor.water.estimation.causes import Cause
 from monitor.water.estimation.course import Course
+from monitor.water.estimation.evidence import Explanation
 from monitor.water.reporting.findings import Told
 from tests.water.desk import NOW, Desk, end
 
@@ -278,3 +279,11 @@ def test_after_two_spells_the_next_is_expected_at_the_same_place_and_hours(desk)
     assert third.weights[3] > 1000
     assert third.weights[40] == pytest.approx(1, abs=0.5)
     assert len(testimonies[-1]) <= 4, "old ones are dropped"
+
+
+def test_a_burst_keeps_its_subject_when_its_first_hours_are_taken_for_demand(desk):
+    first = desk.believe(age=3 * HOUR)
+    assert desk.told() == ["leak.raised"]
+    first.cause, first.explanations[Cause.DEMAND] = Cause.DEMAND, Explanation(220.0, np.ones(1), np.ones(1))
+    desk.believe(age=-HOUR // 2, places=(40,))
+    assert desk.told(4 * HOUR) == ["leak.updated"]

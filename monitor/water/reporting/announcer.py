@@ -247,8 +247,8 @@ class Announcer:
 
 def _same_burst(told: Told, own: Fault | None, other: Fault) -> bool:
     """More readings can move a new burst anywhere, or part its first hours from the rest. Its time remains."""
-    if own is None:
-        return 0 <= told.raised - other.onset <= LONGEST_DRAW
+    if own is None or own.cause != Cause.LEAK:
+        return -HOUR <= told.raised - other.onset <= LONGEST_DRAW
     end = own.trace.course.end
     return end is not None and end - own.onset <= LONGEST_DRAW and abs(other.onset - end) <= HOUR
 
