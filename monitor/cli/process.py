@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterable
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 
 from monitor.core.errors import InputError
@@ -32,8 +32,10 @@ def stop_on_signal() -> threading.Event:
 
 
 def require_faust(command: str) -> None:
-    if not find_spec("faust"):
+    try:
+        import_module("faust")
+    except ModuleNotFoundError as error:
         raise InputError(
             f"`{command}` starts a worker, which needs Faust, and that has no build for Windows. Run it under WSL, or "
             "from the container image (docs/deployment.md). All other commands work here"
-        )
+        ) from error

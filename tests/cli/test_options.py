@@ -222,6 +222,7 @@ def test_a_name_that_the_output_cannot_spell_is_escaped(monkeypatch):
 
 
 def test_ctrl_c_while_the_demo_starts_ends_it_quietly(monkeypatch):
+    pytest.importorskip("faust")  # once it is imported it has no module spec, and must still be found
     monkeypatch.setattr(running, "prepare_city", Mock(side_effect=KeyboardInterrupt))
     monkeypatch.setattr(running.signal, "signal", Mock())
     assert run("demo --port 0").stdout == "The demo has stopped.\n"
