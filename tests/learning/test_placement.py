@@ -72,6 +72,7 @@ def test_more_sensors_are_placed_than_the_sample_of_sites_holds(monkeypatch):
     assert len({sensor.element for sensor in place(four_junctions(), (), 3).added}) == 3
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_sensors_that_set_only_the_boundary_see_nothing():
     assert np.isinf(smallest(place(library_network("Net1"), site_of(demands=["22"]).sensors, 0))).all()
 

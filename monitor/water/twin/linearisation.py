@@ -286,7 +286,7 @@ class Linearisation:
         pipes, moving, inputs = self.instruments.network.pipes, self.laplacian.moving, len(self.inputs)
         unit_flows = self.instruments.hydraulics.head_loss.unit_flows[pipes]
         slow = SLOW_SHARE * np.mean(moving[pipes] / unit_flows) * unit_flows
-        shown = np.sqrt(np.mean((single(self.whitener) @ self.to_push) ** 2, axis=0))
+        shown = np.sqrt(((single(self.whitener) @ self.to_push) ** 2).sum(axis=0) / max(len(self.whitener), 1))
         weights = shown * self.laplacian.passive * np.abs(self._exponents) / (2 * moving * MOST_BENDING)
         weights[pipes] += 1 / (len(pipes) * (REACH * np.maximum(moving[pipes], slow)) ** 2)
         return np.asarray(self._flows_per_input[:inputs] * weights @ self._flows_per_input[:inputs].T)
