@@ -143,6 +143,17 @@ def test_a_wrong_sensor_is_named_and_leaks_are_still_found(kind, sensor, size):
     assert metres(leak[-1], "e32") <= 300
 
 
+@pytest.mark.parametrize("sensor", ["P23", "P42"])
+def test_a_sensor_whose_error_wavers_is_named_and_hides_no_leak(sensor):
+    history, live = town.readings(Fault(FaultKind.LEAK, LIVE + 8 * DAY, "e32", size=8.0), days=12)
+    days = (live.time - live.time.iloc[0]) / pd.Timedelta(days=1)
+    error = (days > 1) * (-2 + 0.2 * np.sin(2 * np.pi * days))
+    fault, leak = anomalies(history, live.assign(**{sensor: live[sensor] + error}))
+    assert (fault[-1].label, fault[-1].finding.candidates[0].element) == ("sensor_fault.updated", sensor)
+    assert leak[0].label == "leak.raised"
+    assert metres(leak[-1], "e32") <= 300
+
+
 def test_a_pipe_that_is_shut_and_opened_is_a_blockage():
     (life,) = anomalies(*town.readings(Fault(FaultKind.SHUT, LIVE + 2 * DAY, "e02", LIVE + 6 * DAY)))
     assert (life[0].label, life[-1].label) == ("blockage.raised", "blockage.cleared")

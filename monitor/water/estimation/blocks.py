@@ -28,9 +28,10 @@ OUTLYING = 2.5
 SENSELESS = 25.0
 # The Kalman filter follows demand, so this share of its variance is taken out of a block's noise.
 FOLLOWED = 0.95
-# The twin's effects of the leaks that it holds are off in each block, by these shares in size and in shape. Large leaks
-# change each other's signatures, so the error in shape grows by HELD_BENDING · leak flow / demand.
+# The leaks that the twin holds, and each faulty sensor's error, are off by this share of their size in each block.
 HELD_SIZE_ERROR = 0.1
+# The leaks' signature is off in shape too. Large leaks change each other's signatures, so this share grows by
+# HELD_BENDING · leak flow / demand.
 HELD_SHAPE_ERROR = 0.02
 HELD_BENDING = 0.12
 
@@ -92,8 +93,10 @@ class Pooling:
         whitening = whitener(covariance + 1e-4 * weights.sum() * np.eye(channels)) / noise_factor
         values, design[:, scale] = np.tensordot(weights, seen, 1)
         values += design[:, : effects.size] @ assumed
-        if (losses := whitening @ design[:, effects.field] @ assumed[effects.field]).any():
-            errors = HELD_SIZE_ERROR**2 * np.outer(losses, losses)
+        losses = whitening @ design[:, effects.field] @ assumed[effects.field]
+        gauges = slice(effects.offsets.start, effects.gains.stop)
+        if (faults := np.column_stack([losses, whitening @ design[:, gauges] * assumed[gauges]])).any():
+            errors = HELD_SIZE_ERROR**2 * faults @ faults.T
             share = np.abs(held.departure.losses).sum() / effects.instruments.usual_demand
             shape = HELD_SHAPE_ERROR + HELD_BENDING * min(share, 1)
             whitening = whitener(errors + (1 + shape**2 * np.mean(losses**2)) * np.eye(channels)) @ whitening
