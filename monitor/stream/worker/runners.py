@@ -63,6 +63,8 @@ class Child:
             others = set(multiprocessing.active_children())
             self._executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_child)
             self._executor.submit(int)  # the first task starts the process
+            # Or the executor would wait for ever for the rest of an answer whose sender was killed.
+            self._executor._result_queue._writer.close()  # type: ignore[attr-defined]
             self._processes = set(multiprocessing.active_children()) - others
         return self._executor
 
@@ -99,7 +101,8 @@ class ChildRunner:
     async def _submit(self, function: Callable[..., T], *args: Any) -> T:
         try:
             async with asyncio.timeout(LONGEST_STEP_SECONDS):
-                return await asyncio.get_running_loop().run_in_executor(self._executor, function, *args)
+                # In Python 3.11, a cancelled call keeps the executor from failing the others when the child dies.
+                return await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._executor, function, *args))
         except TimeoutError:
             self._child.kill()
             raise
